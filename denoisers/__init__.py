@@ -1,0 +1,1 @@
+"""The denoiser registry, each denoiser, noise estimation and the shipped weights."""

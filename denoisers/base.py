@@ -1,0 +1,54 @@
+"""What every image denoiser shares: the calling convention, and what it declares about itself."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import torch
+
+from denoisers.noise import estimate_sigma
+from pnp_runtime.arrays import Array, as_tensor, like
+
+
+class Denoiser(torch.nn.Module, ABC):
+    """Denoises each image in the last two axes: `clean = denoiser(noisy, sigma=None)`.
+
+    `sigma` is the noise's standard deviation in the image's own unit: one number, or one for each image. None estimates
+    it for each image. Scaling the image and sigma together scales the result.
+    """
+
+    domain: Literal["image", "projection"] = "image"
+
+    # The guarantee: at a fixed sigma the denoiser is (1 - a) I + a N with N nonexpansive and a = averagedness.
+    # 1/2 is firmly nonexpansive, like a prox. None promises nothing.
+    averagedness: float | None = None
+
+    # A tile that starts on a multiple of `alignment` and has `halo` pixels of margin gives what the whole image gives.
+    halo: int = 0
+    alignment: int = 1
+
+    @abstractmethod
+    def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+        """Denoise finite float32 (image, y, x) with a positive sigma of shape (image, 1, 1), on the images' device."""
+
+    def forward(self, image: Array, sigma: float | Array | None = None) -> Array:
+        values = as_tensor(image)
+        if values.ndim < 2 or not values.numel():
+            raise ValueError(f"Expected images of shape (..., y, x), but got {tuple(values.shape)}.")
+        images = values.reshape(-1, *values.shape[-2:])
+        level = estimate_sigma(images.detach()) if sigma is None else _per_image(sigma, len(images))
+        level = level.to(images.device).reshape(-1, 1, 1)
+        if not torch.stack(torch.aminmax(images.detach())).isfinite().all():
+            raise ValueError(f"The image has {int((~images.isfinite()).sum())} values that are NaN or infinite.")
+        with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(image, torch.Tensor)):
+            noisy = level > 0
+            result = self.denoise(images, torch.where(noisy, level, 1))
+            if not noisy.all():
+                result = torch.where(noisy, result, images)
+        return like(result.reshape(values.shape), image)
+
+
+def _per_image(sigma: float | Array, count: int) -> torch.Tensor:
+    level = as_tensor(sigma).reshape(-1)
+    if len(level) not in (1, count) or not (level.isfinite() & (level >= 0)).all():
+        raise ValueError(f"sigma must be one number of 0 or more, or one for each of the {count} images, not {sigma}.")
+    return level.expand(count)

@@ -1,0 +1,1 @@
+"""Geometries, differentiable projection operators and filtered backprojection."""

@@ -1,0 +1,48 @@
+"""The back ends that project, and the choice between them."""
+
+from importlib import import_module
+from typing import Protocol
+
+import torch
+
+from operators.geometry import CircularGeometry, Geometry
+from operators.grid import Grid
+
+# Each module has `projector(geometry, grid) -> Projector`. Those that `auto` picks also have `backproject`.
+BACKENDS = {"numba": "operators.cpu", "triton": "operators.gpu", "astra": "operators.astra_backend"}
+
+
+class Projector(Protocol):
+    """Line integrals for one geometry and grid, on contiguous float32 tensors with one batch axis.
+
+    For a planar geometry the slices are the detector rows, one to one, whatever their pitch.
+    """
+
+    exact_adjoint: bool
+
+    def forward(self, volume: torch.Tensor) -> torch.Tensor: ...
+
+    def adjoint(self, projections: torch.Tensor) -> torch.Tensor: ...
+
+
+def projector(backend: str, geometry: Geometry, grid: Grid, device: torch.device) -> Projector:
+    """The named back end's projector; `auto` is the fastest one with an exact transpose on `device`."""
+    module = import_module(BACKENDS[_automatic(device) if backend == "auto" else backend])
+    result: Projector = module.projector(geometry, grid)
+    return result
+
+
+def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
+    """FBP's backprojection of (batch, view, row, column): not a transpose, but an interpolation on the detector.
+
+    Each voxel sums, over the views, the (bi)linear interpolation at its centre's image, with zeros beyond the detector.
+    For a point source each term is multiplied by (source_to_axis / depth) ** distance_power, the power being 1 or 2 and
+    the depth taken along the central ray. For a planar geometry the slices are the rows, one to one.
+    """
+    module = import_module(BACKENDS[_automatic(filtered.device)])
+    volume: torch.Tensor = module.backproject(geometry, grid, filtered, distance_power)
+    return volume.to(filtered.device)
+
+
+def _automatic(device: torch.device) -> str:
+    return "triton" if device.type == "cuda" else "numba"

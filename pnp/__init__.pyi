@@ -1,0 +1,13 @@
+from .api import Absorption as Absorption
+from .api import Denoiser as Denoiser
+from .api import Grid as Grid
+from .api import Operator as Operator
+from .api import cone_beam as cone_beam
+from .api import denoiser as denoiser
+from .api import fan_beam as fan_beam
+from .api import parallel_beam as parallel_beam
+from .api import vector_geometry as vector_geometry
+from .config import Config as Config
+from .scan import Scan as Scan
+
+__version__: str

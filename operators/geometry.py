@@ -226,7 +226,7 @@ def vector_geometry(
 ) -> VectorGeometry:
     """A scan given view by view. Each vector is (view, xyz) in mm, or one xyz for all views.
 
-    Give `source` for a point source, or `ray` for a parallel beam's direction. The steps lead from one pixel to the next.
+    Give `source` for a point source, or `ray` for a parallel beam's direction. A step leads to the next pixel.
     """
     if (source is None) == (ray is None):
         raise ValueError("Give either source (a point source) or ray (a parallel beam), not both or neither.")

@@ -23,7 +23,8 @@ class Denoiser(torch.nn.Module, ABC):
     averagedness: float | None = None
 
     # A tile that starts on a multiple of `alignment` and has `halo` pixels of margin gives what the whole image gives.
-    halo: int = 0
+    # None promises nothing, so the image is never cut.
+    halo: int | None = None
     alignment: int = 1
 
     @abstractmethod

@@ -1,7 +1,9 @@
+from . import metrics as metrics
 from .api import Absorption as Absorption
 from .api import Denoiser as Denoiser
 from .api import Grid as Grid
 from .api import Operator as Operator
+from .api import as_denoiser as as_denoiser
 from .api import cone_beam as cone_beam
 from .api import denoiser as denoiser
 from .api import fan_beam as fan_beam

@@ -1,6 +1,7 @@
 """The names of `operators` and `denoisers` that users reach through `pnp`."""
 
 from denoisers.base import Denoiser as Denoiser
+from denoisers.registry import as_denoiser as as_denoiser
 from denoisers.registry import denoiser as denoiser
 from operators.absorption import Absorption as Absorption
 from operators.geometry import cone_beam as cone_beam

@@ -54,6 +54,9 @@ class Absorption(Operator):
     def exact_adjoint(self, device: torch.device | str = "cpu") -> bool:
         return self._projector(torch.device(device)).exact_adjoint
 
+    def on(self, grid: Grid | None = None, geometry: Geometry | None = None) -> "Absorption":
+        return Absorption(geometry or self.geometry, grid or self.grid, self.backend)
+
     def _projector(self, device: torch.device) -> backends.Projector:
         if device not in self._projectors:
             self._projectors[device] = backends.projector(

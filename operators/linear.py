@@ -33,6 +33,10 @@ class Operator(ABC):
         """Whether, on this device, `adjoint` is the transpose of `forward` to rounding."""
         return True
 
+    def on(self, grid: Grid | None = None, geometry: Geometry | None = None) -> "Operator":
+        """The same kind of operator on another grid, for another geometry, or both."""
+        raise NotImplementedError(f"{type(self).__name__} can't be moved to another grid or geometry.")
+
     def __call__(self, volume: Array) -> Array:
         return self._apply(volume, transposed=False)
 

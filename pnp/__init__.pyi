@@ -1,12 +1,15 @@
 from . import metrics as metrics
 from .api import Absorption as Absorption
 from .api import Denoiser as Denoiser
+from .api import DifferentialPhase as DifferentialPhase
 from .api import Grid as Grid
+from .api import NoFBP as NoFBP
 from .api import Operator as Operator
 from .api import as_denoiser as as_denoiser
 from .api import cone_beam as cone_beam
 from .api import denoiser as denoiser
 from .api import fan_beam as fan_beam
+from .api import fbp as fbp
 from .api import parallel_beam as parallel_beam
 from .api import vector_geometry as vector_geometry
 from .config import Config as Config

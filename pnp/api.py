@@ -4,9 +4,12 @@ from denoisers.base import Denoiser as Denoiser
 from denoisers.registry import as_denoiser as as_denoiser
 from denoisers.registry import denoiser as denoiser
 from operators.absorption import Absorption as Absorption
+from operators.fbp import NoFBP as NoFBP
+from operators.fbp import fbp as fbp
 from operators.geometry import cone_beam as cone_beam
 from operators.geometry import fan_beam as fan_beam
 from operators.geometry import parallel_beam as parallel_beam
 from operators.geometry import vector_geometry as vector_geometry
 from operators.grid import Grid as Grid
 from operators.linear import Operator as Operator
+from operators.phase import DifferentialPhase as DifferentialPhase

@@ -1,0 +1,85 @@
+"""The filter along the detector's rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+
+from operators.fbp.interpolation import column_reach
+from operators.geometry import CircularGeometry, Floats
+from operators.grid import Grid
+
+# Of the frequency in cycles per pixel, 0 to 1/2.
+WINDOWS: dict[str, Callable[[Floats], Floats]] = {
+    "ramp": np.ones_like,
+    "shepp-logan": np.sinc,
+    "cosine": lambda frequency: np.cos(np.pi * frequency),
+    "hamming": lambda frequency: 0.54 + 0.46 * np.cos(2 * np.pi * frequency),
+    "hann": lambda frequency: 0.5 + 0.5 * np.cos(2 * np.pi * frequency),
+}
+EXTENSION = 0.8  # how far a truncated row is continued, as a part of the field of view's radius
+
+
+def ramp(lags: Floats) -> Floats:
+    """The band-limited |frequency| filter. Sampled in space, not in frequency, it leaves no offset in the image."""
+    return np.where(lags == 0, 0.25, -(lags % 2) / (np.pi * np.maximum(np.abs(lags), 1)) ** 2)
+
+
+def hilbert(lags: Floats) -> Floats:
+    """What is left of the ramp filter for rows that are already differentiated."""
+    return lags % 2 / (np.pi**2 * np.where(lags == 0, 1, lags))
+
+
+class RowFilter:
+    """Convolves rows with `kernel`, giving the `columns` that the grid is seen in, on the detector or beyond it.
+
+    The filtered rows' tails beyond the detector are what cancels the background outside the field of view.
+    """
+
+    def __init__(
+        self,
+        kernel: Callable[[Floats], Floats],
+        window: str,
+        geometry: CircularGeometry,
+        grid: Grid,
+        device: torch.device,
+    ) -> None:
+        count, center = geometry.detector_shape[1], geometry.center
+        radius = max(center + 0.5, count - 0.5 - center)
+        reach = min(column_reach(geometry, grid), 4 * radius)  # the tails fall as 1 / distance ** 2
+        self.columns = range(int(np.floor(center - reach)), int(np.ceil(center + reach)) + 1)
+        margin = max(1, round(EXTENSION * min(radius, count)))
+
+        # taps[i] leads from column `count - 1 + margin` to `columns[i]`, and so on down to column `-margin`.
+        lags = np.arange(self.columns.start - count + 1 - margin, self.columns.stop + margin)
+        voxel = min(grid.voxel_size[1:]) * geometry.magnification / geometry.pixel_size[1]
+        taps = _windowed(kernel, WINDOWS[window], max(voxel, 1), lags)
+        self._length = 2 * next_fast_len((count + len(self.columns)) // 2, real=True)
+        circular = np.zeros(self._length)
+        circular[np.arange(1 - count, len(self.columns))] = taps[margin:-margin]
+        self._spectrum = torch.from_numpy(np.fft.rfft(circular)).to(device, torch.complex64)
+
+        # A row that ends above zero would leave a bright rim, so each end fades out beyond the detector. That is
+        # linear in the end's value: adding its filtered form costs less than a longer transform.
+        fade = np.cos(np.pi / 2 * np.arange(1, margin + 1) / (margin + 1)) ** 2
+        left, right = taps[count + margin :], taps[: -count - margin]
+        tails = np.stack([np.convolve(left, fade[::-1], "valid"), np.convolve(right, fade, "valid")])
+        self._tails = torch.from_numpy(tails).to(device, torch.float32)
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        flat = rows.flatten(0, -2)
+        filtered = torch.fft.irfft(torch.fft.rfft(flat, self._length).mul_(self._spectrum), self._length)
+        ends = torch.stack([flat[:, 0], flat[:, -1]], 1)
+        return torch.addmm(filtered[:, : len(self.columns)], ends, self._tails).unflatten(0, rows.shape[:-1])
+
+
+def _windowed(
+    kernel: Callable[[Floats], Floats], window: Callable[[Floats], Floats], voxel: float, lags: np.ndarray
+) -> Floats:
+    """`kernel` at `lags`, windowed, and with a pixel's aperture widened to that of a voxel `voxel` pixels wide."""
+    length = next_fast_len(4 * int(np.abs(lags).max()), real=True)
+    frequency = np.fft.rfftfreq(length)
+    response = np.fft.rfft(kernel(np.fft.ifftshift(np.arange(length, dtype=np.float64) - length // 2)))
+    response *= window(frequency) * np.sinc(voxel * frequency) / np.sinc(frequency)
+    return np.fft.irfft(response, length)[lags]

@@ -13,6 +13,7 @@ from .api import fbp as fbp
 from .api import parallel_beam as parallel_beam
 from .api import vector_geometry as vector_geometry
 from .config import Config as Config
+from .files.reader import read_scan as read_scan
 from .scan import Scan as Scan
 
 __version__: str

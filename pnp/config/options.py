@@ -1,11 +1,20 @@
 """Checked settings: a TOML file holds them, and flags override it. Nothing under pnp.config imports torch."""
 
 import difflib
+import json
 import tomllib
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+FORMAT_VERSION = 1  # of configs, and of the files that store one
+
+
+def check_version(found: object) -> None:
+    """Refuse a stored format that this release does not know."""
+    if str(found) != str(FORMAT_VERSION):
+        raise ValueError(f"format_version is {found}, but this release reads {FORMAT_VERSION}; upgrade pnp-ct.")
 
 
 class Options(BaseModel):
@@ -15,7 +24,7 @@ class Options(BaseModel):
 
     @classmethod
     def load(cls, path: str | Path | None = None, **overrides: Any) -> Self:
-        """The settings in a TOML file, if one is given, with `overrides` on top. An error names the key."""
+        """The settings in a TOML file or an HDF5 output, if given, with `overrides` on top. An error names the key."""
         values = ({} if path is None else cls._read(Path(path))) | overrides
         try:
             return cls(**values)
@@ -24,10 +33,20 @@ class Options(BaseModel):
 
     @classmethod
     def _read(cls, path: Path) -> dict[str, Any]:
-        try:
-            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise ValueError(f"{path} is not UTF-8 TOML: {error}.") from None
+        from pnp.files.errors import blame
+
+        with blame(path):
+            if path.suffix.lower() in (".h5", ".hdf5"):
+                from pnp.files.volumes import stored_config
+
+                values = json.loads(stored_config(path))
+            else:
+                try:
+                    values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+                except ValueError as error:
+                    raise ValueError(f"it is not UTF-8 TOML: {error}.") from None
+            check_version(values.pop("format_version", FORMAT_VERSION))
+        return values
 
     @classmethod
     def _explain(cls, problem: Any, path: str | Path | None, overrides: dict[str, Any]) -> str:

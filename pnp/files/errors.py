@@ -1,0 +1,25 @@
+"""Whatever goes wrong in reading a file becomes one line that names it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class BadFile(ValueError):
+    """The message already names the file."""
+
+
+@contextmanager
+def blame(path: Path) -> Iterator[None]:
+    """Put `path` in front of any error. Format libraries raise every kind of exception on damaged bytes."""
+    try:
+        yield
+    except BadFile:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise type(error)(f"{error.filename}: {error.strerror}.") from error
+        cause = " ".join(str(error).split()) or type(error).__name__
+        if type(error) is not ValueError:
+            cause = f"it can't be read, and may be truncated or damaged ({cause})."
+        raise BadFile(f"{path}: {cause}") from error

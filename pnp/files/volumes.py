@@ -1,0 +1,137 @@
+"""Volumes as HDF5, TIFF or .npy. Each is a header around one run of float32 values, so slabs stream straight in."""
+
+import io
+import math
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import tifffile
+from numpy.typing import ArrayLike
+
+from operators.checks import lengths
+from pnp import __version__
+from pnp.config.options import FORMAT_VERSION, check_version
+from pnp.files.output import atomic, check_output
+
+CLASSIC_TIFF_BYTES = 2**32 - 2**25  # 32-bit offsets, less room for the page headers
+
+
+@dataclass(frozen=True)
+class _Header:
+    shape: tuple[int, ...]
+    voxel_size: tuple[float, ...]
+    length_unit: str
+    facts: dict[str, Any]
+
+
+@contextmanager
+def volume_writer(
+    path: str | Path,
+    shape: Sequence[int],
+    *,
+    voxel_size: float | Sequence[float],
+    units: str,
+    length_unit: str,
+    center: float | None,
+    config: str,
+) -> Iterator[Callable[[ArrayLike], None]]:
+    """A function that takes the (z, y, x) volume's slabs in order. The file appears when the last one is in.
+
+    `length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text.
+    """
+    path = Path(path)
+    check_output(path, (), overwrite=True)
+    sizes = lengths("voxel_size", voxel_size, 3)
+    facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
+    header = _Header(tuple(map(int, shape)), sizes, length_unit, {k: v for k, v in facts.items() if v is not None})
+    needed, free = 4 * math.prod(header.shape), shutil.disk_usage(path.resolve().parent).free
+    if needed > free:
+        raise OSError(f"{path} needs {needed / 1e6:.0f} MB, but its disk has {free / 1e6:.0f} MB free.")
+    written = 0
+
+    def write(slab: ArrayLike) -> None:
+        nonlocal written
+        values = np.ascontiguousarray(slab, "<f4")
+        if values.shape[1:] != header.shape[1:] or written + len(values) > header.shape[0]:
+            raise ValueError(f"{path}: a slab shaped {values.shape} at slice {written} does not fit {header.shape}.")
+        file.write(values.data)
+        written += len(values)
+
+    with atomic(path) as temporary, temporary.open("w+b") as file:
+        file.seek(_STARTS[path.suffix.lower()](file, header))
+        yield write
+        if written < header.shape[0]:
+            raise ValueError(f"{path} was not written: only {written} of its {header.shape[0]} slices were given.")
+
+
+def stored_config(path: Path) -> str:
+    """The JSON text of the settings that made an HDF5 output."""
+    path.stat()
+    with h5py.File(path, "r") as file:
+        attributes = file["volume"].attrs if "volume" in file else {}
+        if "config" not in attributes:
+            raise ValueError("it holds no config; give a TOML file, or an output of pnp.")
+        check_version(attributes.get("format_version"))
+        return str(attributes["config"])
+
+
+# Each of these writes all but the values, and returns the offset at which they belong.
+
+
+def _start_hdf5(file: io.BufferedRandom, header: _Header) -> int:
+    allocate = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    allocate.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(file, "w") as root:
+        volume = root.create_dataset("volume", header.shape, "<f4", dcpl=allocate, fill_time="never")
+        volume.attrs.update(header.facts, voxel_size=header.voxel_size, length_unit=header.length_unit)
+        if header.length_unit == "mm":
+            volume.attrs["element_size_um"] = np.multiply(header.voxel_size, 1000)  # Fiji's HDF5 plugin and ilastik
+        root.attrs.update(default="entry", creator=f"pnp-ct {__version__}")
+        plot = root.create_group("entry/data")
+        root["entry"].attrs.update(NX_class="NXentry", default="data")
+        plot.attrs.update(NX_class="NXdata", signal="volume", axes=["z", "y", "x"])
+        plot["volume"] = volume
+        for axis, (name, count, size) in enumerate(zip("zyx", header.shape, header.voxel_size, strict=True)):
+            plot[name] = (np.arange(count) - (count - 1) / 2) * size
+            plot[name].attrs["units"] = header.length_unit
+            plot.attrs[f"{name}_indices"] = axis
+        return int(volume.id.get_offset())
+
+
+def _start_tiff(file: io.BufferedRandom, header: _Header) -> int:
+    depth, height, width = header.voxel_size
+    info = "\n".join(f"{key} = {value}" for key, value in header.facts.items())
+    metadata: dict[str, Any] = {"axes": "ZYX"}
+    big = 4 * math.prod(header.shape) > CLASSIC_TIFF_BYTES
+    if big:  # ImageJ's own format has no BigTIFF variant, and Fiji opens those through Bio-Formats
+        metadata["Description"] = info
+        for axis, size in zip("ZYX", header.voxel_size, strict=True):
+            metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": header.length_unit}
+    else:
+        metadata |= {"spacing": depth, "unit": header.length_unit, "Info": info}
+    with tifffile.TiffWriter(file, bigtiff=big, ome=big, imagej=not big, byteorder="<") as tiff:
+        place = tiff.write(
+            shape=header.shape,
+            dtype="<f4",
+            photometric="minisblack",
+            resolution=(1 / width, 1 / height),
+            resolutionunit="none",
+            metadata=metadata,
+            returnoffset=True,
+        )
+    assert place is not None
+    return place[0]
+
+
+def _start_npy(file: io.BufferedRandom, header: _Header) -> int:
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": header.shape})
+    return file.tell()
+
+
+_STARTS = {".h5": _start_hdf5, ".hdf5": _start_hdf5, ".tif": _start_tiff, ".tiff": _start_tiff, ".npy": _start_npy}

@@ -28,7 +28,8 @@ class Projector(Protocol):
 def projector(backend: str, geometry: Geometry, grid: Grid, device: torch.device) -> Projector:
     """The named back end's projector; `auto` is the fastest one with an exact transpose on `device`."""
     module = import_module(BACKENDS[_automatic(device) if backend == "auto" else backend])
-    result: Projector = module.projector(geometry, grid)
+    # ASTRA alone has different projectors for different devices.
+    result: Projector = module.projector(geometry, grid, *([device] if backend == "astra" else []))
     return result
 
 

@@ -67,10 +67,10 @@ class RowFilter:
         tails = np.stack([np.convolve(left, fade[::-1], "valid"), np.convolve(right, fade, "valid")])
         self._tails = torch.from_numpy(tails).to(device, torch.float32)
 
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        flat = rows.flatten(0, -2)
+    def __call__(self, rows: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+        """Filter (..., column), whose rows fade out to the left and right from the values `ends`, (..., 2)."""
+        flat, ends = rows.flatten(0, -2), ends.flatten(0, -2)
         filtered = torch.fft.irfft(torch.fft.rfft(flat, self._length).mul_(self._spectrum), self._length)
-        ends = torch.stack([flat[:, 0], flat[:, -1]], 1)
         return torch.addmm(filtered[:, : len(self.columns)], ends, self._tails).unflatten(0, rows.shape[:-1])
 
 

@@ -13,7 +13,7 @@ from operators.fbp.interpolation import Interpolation
 from operators.fbp.rows import Rows
 from operators.geometry import CircularGeometry, DivergentBeam
 from operators.grid import Grid
-from operators.interop import as_operator
+from operators.interop import as_operator, in_view_order
 from operators.phase import DifferentialPhase
 from pnp_runtime.arrays import Array, like
 
@@ -31,7 +31,7 @@ def fbp(A: Any, y: Array, window: str = "ramp") -> Array:
     `window` is "ramp" (none), "shepp-logan", "cosine", "hamming" or "hann", from the sharpest to the smoothest.
     Uneven angles, short scans, offset detectors and truncated objects need no option.
     """
-    A = as_operator(A)
+    A, y = as_operator(A), in_view_order(A, y)
     if not isinstance(A, Absorption | DifferentialPhase):
         raise NoFBP(f"FBP inverts Absorption and DifferentialPhase, not {type(A).__name__}; use admm or pgd.")
     if not isinstance(A.geometry, CircularGeometry):
@@ -77,7 +77,9 @@ class _Filtering:
 
     def __call__(self, projections: torch.Tensor, views: slice, out: torch.Tensor) -> None:
         weights = self._weights[views] if self._cosines is None else self._weights[views] * self._cosines
-        filtered = self._filter(self._weighted(self._rows(projections[:, views]), weights))
+        rows = self._rows(projections[:, views])
+        ends = torch.stack([rows[..., end] * weights[..., end] for end in (0, -1)], -1)
+        filtered = self._filter(self._weighted(rows, weights), ends)
         first = self._rows.beyond[0]
         stop = first + filtered.shape[2]
         out[:, :, :first], out[:, :, first:stop], out[:, :, stop:] = filtered[:, :, :1], filtered, filtered[:, :, -1:]

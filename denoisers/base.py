@@ -31,18 +31,22 @@ class Denoiser(torch.nn.Module, ABC):
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
         """Denoise finite float32 (image, y, x) with a positive sigma of shape (image, 1, 1), on the images' device."""
 
+    def adapt(self, images: torch.Tensor) -> tuple["Denoiser", torch.Tensor]:
+        """What `sigma=None` means for these (image, y, x): the denoiser to apply to them, and each one's sigma."""
+        return self, estimate_sigma(images)
+
     def forward(self, image: Array, sigma: float | Array | None = None) -> Array:
         values = as_tensor(image)
         if values.ndim < 2 or not values.numel():
             raise ValueError(f"Expected images of shape (..., y, x), but got {tuple(values.shape)}.")
         images = values.reshape(-1, *values.shape[-2:])
-        level = estimate_sigma(images.detach()) if sigma is None else _per_image(sigma, len(images))
-        level = level.to(images.device).reshape(-1, 1, 1)
         if not torch.stack(torch.aminmax(images.detach())).isfinite().all():
             raise ValueError(f"The image has {int((~images.isfinite()).sum())} values that are NaN or infinite.")
+        denoiser, level = self.adapt(images.detach()) if sigma is None else (self, _per_image(sigma, len(images)))
+        level = level.to(images.device).reshape(-1, 1, 1)
         with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(image, torch.Tensor)):
             noisy = level > 0
-            result = self.denoise(images, torch.where(noisy, level, 1))
+            result = denoiser.denoise(images, torch.where(noisy, level, 1))
             if not noisy.all():
                 result = torch.where(noisy, result, images)
         return like(result.reshape(values.shape), image)

@@ -179,17 +179,26 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     return kind(mask, a, b), generate
 
 
-@intrinsic
-def total(_: Any, a: Any) -> Any:
-    """The sum of the lanes."""
-
+def _reduce(a: Vector, on_floats: Any, on_integers: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        value, add = values[0], builder.fadd if a.dtype == types.float32 else builder.add
+        value, join = values[0], on_floats if a.dtype == types.float32 else on_integers
         while (half := value.type.count // 2) > 0:
-            value = add(*(_shuffle(builder, value, value, [*range(start, start + half)]) for start in (0, half)))
+            value = join(builder, *(_shuffle(builder, value, value, [*range(at, at + half)]) for at in (0, half)))
         return builder.extract_element(value, _INT(0))
 
     return a.dtype(a), generate
+
+
+@intrinsic
+def total(_: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+    return _reduce(a, ir.IRBuilder.fadd, ir.IRBuilder.add)
+
+
+@intrinsic
+def lowest(_: Any, a: Any) -> Any:
+    """The smallest lane."""
+    return _reduce(a, *_choose("<"))
 
 
 @intrinsic

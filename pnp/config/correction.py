@@ -1,7 +1,61 @@
 """How counts become line integrals, and which part of the detector is used."""
 
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
 from pnp.config.options import Options
+
+Kind = Literal["counts", "transmission", "line-integrals"]
 
 
 class CorrectionOptions(Options):
     """How counts become line integrals, and which part of the detector is used."""
+
+    center: float | None = Field(None, title="COLUMN")
+    """The column on which the axis falls, counted from 0 in the file's own columns. Found from the data by default."""
+
+    center_row: float | None = Field(None, title="ROW")
+    """In cone beam, the file's row that is level with the source. The middle one by default."""
+
+    slices: str | None = Field(None, title="A:B")
+    """Reconstruct only slices A up to B of the full volume, counted as in Python."""
+
+    crop_rows: str | None = Field(None, title="A:B")
+    """Use only these of the file's rows."""
+
+    crop_columns: str | None = Field(None, title="A:B")
+    """Use only these of the file's columns."""
+
+    binning: int = Field(1, ge=1, title="PIXELS")
+    """Average squares of this many pixels a side."""
+
+    beam: Literal["auto", "parallel", "fan", "cone"] = "auto"
+    """The rays' shape. With the source's distances, auto is fan for one row and cone for more; without, parallel."""
+
+    values: Literal["auto"] | Kind = "auto"
+    """What the projections hold."""
+
+    remove_spots: bool = True
+    """Replace bright spots that last for one view."""
+
+    remove_rings: bool = True
+    """Remove the stripes that faulty pixels leave in the sinogram."""
+
+    correct_drift: bool = True
+    """Follow the beam's brightness in the air beside the object."""
+
+    @field_validator("slices", "crop_rows", "crop_columns")
+    @classmethod
+    def _check_range(cls, text: str | None) -> str | None:
+        parse_range(text)
+        return text
+
+
+def parse_range(text: str | None) -> slice:
+    """The slice that "A:B" stands for. Either end may be left out; None is everything."""
+    match = re.fullmatch(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*", ":" if text is None else text)
+    if not match:
+        raise ValueError("write a range as A:B, such as 10:11 for number 10 alone")
+    return slice(*(None if end is None else int(end) for end in match.groups()))

@@ -1,0 +1,115 @@
+"""Raw frames to transmission: darks, flats, drift, and the repair of faulty samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pnp.config.correction import Kind
+from pnp.preprocess import repair
+from pnp.preprocess.references import dead_pixels, mean_frame
+from pnp.preprocess.region import Region, around_circle
+from pnp.scan import Frames
+from pnp_runtime.threads import run_tasks
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source:
+    """A scan's frames, and all that is needed to turn any of their rows into transmission."""
+
+    projections: Frames
+    flats: Frames | None
+    darks: Frames | None
+    flat_positions: NDArray[np.float64]  # for each flat, how many views came before it; NaN leaves a flat out
+    region: Region
+    kind: Kind
+    brightness: NDArray[np.float64]  # of the beam in each view, over the flats (or over 1, without flats)
+    gain: float = 0.0  # counts for each photon: a count's variance over its mean
+    log_unit: float | None = None  # of line integrals that are no logarithms of counts, and whose noise is uniform
+    remove_spots: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Counts:
+    """Corrected counts, as a share of the open beam. Their variance is `photon * transmission + floor`."""
+
+    transmission: Floats  # (view, row, column), finite
+    measured: NDArray[np.bool_]  # False where a value was filled in
+    photon: Floats  # (row, column): the transmission that one photon stands for
+    floor: Floats  # (row, column): the variance without any beam
+    beam: Floats  # (row, column): the open beam's counts
+    spots: int  # how many of the filled samples were bright spots
+
+
+def correct_counts(source: Source, rows: range) -> Counts:
+    """The transmission in these rows of the region. It does not depend on which other rows are asked for."""
+    halo = repair.SPOT_ROWS
+    read = range(max(rows.start - halo, 0), min(rows.stop + halo, len(source.region.rows)))
+    inner = slice(rows.start - read.start, rows.stop - read.start)
+    transmission, beam, dark_variance = normalise(source, read)
+    photon, floor = np.float32(source.gain) / beam, dark_variance / beam**2
+    order = around_circle(source.region.geometry.angles)[0]
+    spots = 0
+    if source.remove_spots:
+        spots -= np.count_nonzero(np.isnan(transmission[:, inner]))
+        transmission = repair.mark_spots(transmission, photon, floor, repair.adjacent_views(order))
+        spots += np.count_nonzero(np.isnan(transmission[:, inner]))
+    transmission[:, ~(transmission > 0).any(0)] = np.nan
+    run_tasks(lambda view: repair.mark_dropouts(transmission[view], photon, floor), len(transmission))
+    measured = repair.fill(transmission, order, blank=1)
+    live = np.flatnonzero(measured.any((0, 2)))
+    for row in np.setdiff1d(np.arange(len(read)), live):  # a dead row takes the mean of the nearest live ones
+        distance = np.abs(live - row)
+        if distance.min(initial=halo + 1) <= halo:
+            transmission[:, row] = transmission[:, live[distance == distance.min()]].mean(1)
+    return Counts(
+        transmission=np.ascontiguousarray(transmission[:, inner]),
+        measured=np.ascontiguousarray(measured[:, inner]),
+        photon=photon[inner],
+        floor=floor[inner],
+        beam=beam[inner],
+        spots=int(spots),
+    )
+
+
+def normalise(source: Source, rows: range) -> tuple[Floats, Floats, Floats]:
+    """The transmission, with NaN where it is unknown; the open beam's counts; and the variance of the darks."""
+    raw = source.region.read(source.projections, rows)
+    dark, dark_variance = np.zeros((2, *raw.shape[1:]), np.float32)
+    if source.darks is not None:
+        dark, dark_variance = mean_frame(source.region.read(source.darks, rows))
+        dark_variance[:] = np.median(dark_variance, axis=1, keepdims=True)
+    positions, flats = _flats(source, rows, dark)
+    # Views are taken between the positions of flats, so view 0 is at 0.5.
+    place = np.interp(np.arange(len(raw)) + 0.5, positions, np.arange(len(positions)))
+    transmission = np.empty(raw.shape, np.float32)
+
+    def task(view: int) -> None:
+        index, share = int(place[view]), np.float32(place[view] % 1)
+        flat = flats[index] + share * (flats[index + 1] - flats[index]) if share else flats[index]
+        frame = transmission[view]
+        with np.errstate(all="ignore"):
+            frame[:] = raw[view]
+            if source.kind == "line-integrals":
+                np.exp(frame / np.float32(-(source.log_unit or 1)), out=frame)
+            frame -= dark
+            frame /= flat * np.float32(source.brightness[view])
+            frame[np.abs(frame) > 1e12] = np.nan
+
+    run_tasks(task, len(raw))
+    beam = np.nan_to_num(flats.mean(0), nan=1) * np.float32(np.median(source.brightness))
+    return transmission, beam, dark_variance
+
+
+def _flats(source: Source, rows: range, dark: Floats) -> tuple[NDArray[Any], Floats]:
+    """Each position at which flats were taken, and the mean flat there above the dark, with NaN at dead pixels."""
+    if source.flats is None:
+        return np.zeros(1), np.ones((1, *dark.shape), np.float32)
+    frames = source.region.read(source.flats, rows)
+    positions = np.unique(source.flat_positions[np.isfinite(source.flat_positions)])
+    flats = np.stack([mean_frame(frames[source.flat_positions == position])[0] - dark for position in positions])
+    flats[dead_pixels(flats)] = np.nan
+    return positions, np.where(np.isnan(flats), np.fmax.reduce(flats), flats)

@@ -1,0 +1,44 @@
+"""Flats and darks: their means without bright spots, and the pixels that they show to be dead."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+Floats = NDArray[np.float32]
+
+
+def mean_frame(frames: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The mean and variance of (frame, row, column), leaving out bright spots and NaN. Rows are independent."""
+    mean, variance = np.empty((2, *frames.shape[1:]), np.float32)
+    for row in range(frames.shape[1]):
+        lines = frames[:, row].astype(np.float32)
+        lines[~np.isfinite(lines)] = np.inf
+        ranked = np.sort(lines, axis=0)
+        middle = np.nan_to_num(ranked[(len(lines) - 1) // 2], posinf=0)
+        excess = lines - middle
+        spread = np.quantile(np.nan_to_num(np.abs(excess[:, :: max(excess.size // 2048, 1)])), 0.9)
+        kept = excess <= 4 * float(spread) + 0.1 * np.abs(middle)
+        count = kept.sum(0)
+        excess[~kept] = 0
+        shift = excess.sum(0) / np.maximum(count, 1)
+        mean[row] = np.where(count > 0, middle + shift, np.nan)
+        variance[row] = np.maximum((excess**2).sum(0) - count * shift**2, 0) / np.maximum(count - 1, 1)
+    return mean, variance
+
+
+def across_columns(image: NDArray[Any], size: int) -> NDArray[Any]:
+    """The running median along the last axis."""
+    half = size // 2
+    padded = np.pad(image, [(0, 0)] * (image.ndim - 1) + [(half, half)], mode="reflect")
+    # SciPy's one-dimensional filter is many times faster than its general one.
+    return ndimage.median_filter(padded.ravel(), size).reshape(padded.shape)[..., half:-half]
+
+
+def dead_pixels(beam: Floats) -> NDArray[np.bool_]:
+    """Where a flat, less the dark, is not positive or is far from that of the pixels beside it."""
+    beam = np.nan_to_num(beam)
+    usual = across_columns(beam, 9)
+    scatter = 6 * across_columns(np.abs(beam - usual), 31)
+    return (beam <= 0) | (beam < 0.25 * usual - scatter) | (beam > 2 * usual + scatter)

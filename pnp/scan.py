@@ -53,6 +53,8 @@ class Scan:
     notes: tuple[str, ...] = ()  # what the reader assumed or left out, one sentence each
     sources: tuple[Path, ...] = ()  # the files and folders that were read, the named one first
     options: ReadingOptions = ReadingOptions()  # noqa: RUF009 (immutable)  # the settings applied so far
+    view_numbers: NDArray[np.intp] | None = None  # where some views' files are missing, the others' places from 0
+    reversed_rotation: bool | None = None  # whether the angles were negated; None until that is settled
     check_angles: bool = True  # refuse angles that look like degrees
 
     def __post_init__(self) -> None:

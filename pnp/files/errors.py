@@ -1,6 +1,6 @@
 """Whatever goes wrong in reading a file becomes one line that names it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,3 +23,9 @@ def blame(path: Path) -> Iterator[None]:
         if type(error) is not ValueError:
             cause = f"it can't be read, and may be truncated or damaged ({cause})."
         raise BadFile(f"{path}: {cause}") from error
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    """The first few of `names`, for a message."""
+    words = list(map(str, names))
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "") or "none"

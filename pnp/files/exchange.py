@@ -5,17 +5,20 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from pnp.config.options import FORMAT_VERSION, check_version
-from pnp.config.reading import ReadingOptions
 from pnp.files import hdf5, units
 from pnp.files.output import atomic
+from pnp.files.tree import Tree, find_angles, find_references, sibling
 from pnp.scan import Scan
 
 _STACKS = {"projections": "data", "flats": "data_white", "darks": "data_dark"}
-_PIXELS = [f"measurement/instrument/detector/pixel_size_{axis}" for axis in "yx"]
-_ENERGY = "measurement/instrument/monochromator/energy"
-_OWN = "measurement/instrument/pnp"  # what the specification has no place for
+_AXES = {"theta": "view", "y": "row", "x": "column"}
+_INSTRUMENT = "measurement/instrument"
+_PIXELS = _INSTRUMENT + "/detector/actual_pixel_size_{}"
+_ENERGY = f"{_INSTRUMENT}/monochromator/energy"
+_OWN = f"{_INSTRUMENT}/pnp"  # what the specification has no place for
 _OWN_UNITS = {
     "source_to_axis": "mm",
     "source_to_detector": "mm",
@@ -27,20 +30,41 @@ _OWN_UNITS = {
 }
 
 
-def read_exchange(file: h5py.File, options: ReadingOptions, notes: list[str]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for field, name in _STACKS.items():
-        if (dataset := hdf5.find(file, f"exchange/{name}")) is not None:
-            fields[field] = hdf5.lazy(dataset)
-    if options.angles is None and (theta := hdf5.find(file, "exchange/theta")) is not None:
-        fields["angles"] = units.radians(hdf5.numbers(theta), options.angle_unit or hdf5.unit_of(theta), notes)
-    sizes = [hdf5.quantity(file, name, units.millimetres) for name in _PIXELS]
-    fields["pixel_size"] = sizes if all(sizes) else None
-    fields["energy"] = hdf5.quantity(file, _ENERGY, units.kiloelectronvolts)
-    if _OWN in file:
-        check_version(file[_OWN].attrs.get("format_version"))
-        fields |= {name: hdf5.numbers(file[_OWN][name]) for name in _OWN_UNITS if name in file[_OWN]}
-    return fields
+def read_exchange(tree: Tree, anchor: str) -> None:
+    found, fields = tree.found, tree.found.fields
+    fields["projections"] = tree.frames(anchor)
+    find_angles(tree, anchor, "theta")
+    for key, paths in ({"projections": [anchor]} | find_references(tree, anchor)).items():
+        names = [_AXES.get(name.partition("_")[0], "step") for name in tree.attribute(paths[0], "axes").split(":")]
+        if len(set(names)) == len(tree.shape(paths[0])) and {"view", "column"} <= set(names):
+            found.axes[key] = ",".join(names)
+    fields["pixel_size"] = _pixel_size(tree)
+    fields["energy"] = tree.setting(_ENERGY, units.KEV)
+    found.steps = int(tree.setting(f"{_INSTRUMENT}/interferometer/number_of_grid_steps") or 0) or None
+    if {theta := sibling(anchor, "theta"), white := sibling(anchor, "theta_white")} <= tree.arrays.keys():
+        _place_flats(tree, tree.numbers(theta).ravel(), tree.numbers(white).ravel())
+    if f"{_OWN}/format_version" in tree.arrays:
+        check_version(hdf5.text(tree.arrays[f"{_OWN}/format_version"]))
+        fields |= {name: tree.numbers(f"{_OWN}/{name}") for name in _OWN_UNITS if f"{_OWN}/{name}" in tree.arrays}
+        found.notes += hdf5.text(tree.arrays.get(f"{_OWN}/notes", "")).splitlines()
+
+
+def _pixel_size(tree: Tree) -> Any:
+    """The pitch at the scintillator: as stated, or else the camera's, binned and seen through its objective."""
+    detector, objective = f"{_INSTRUMENT}/detector", f"{_INSTRUMENT}/detection_system/objective"
+    if size := tree.pixel_size(_PIXELS) or tree.pixel_size(f"{objective}/resolution"):
+        return size
+    if size := tree.pixel_size(detector + "/pixel_size_{}") or tree.pixel_size(f"{detector}/pixel_size"):
+        binning = [tree.setting(f"{detector}/binning_{axis}") or 1 for axis in "yx"]
+        return np.multiply(size, binning) / (tree.setting(f"{objective}/magnification") or 1)
+    return None
+
+
+def _place_flats(tree: Tree, views: NDArray[np.float64], flats: NDArray[np.float64]) -> None:
+    direction = np.sign(views[-1] - views[0])
+    if (np.diff(views * direction) > 0).all() and np.ptp(flats) > 0 and not tree.found.options.flats:
+        places = np.searchsorted(views * direction, flats * direction)
+        tree.found.fields["flat_positions"] = np.where(flats == views[-1], len(views), places)
 
 
 def write_scan(path: str | Path, scan: Scan) -> None:
@@ -54,11 +78,13 @@ def write_scan(path: str | Path, scan: Scan) -> None:
                 for index in range(frames.shape[0]):
                     dataset[index] = frames[index]
         settings = {f"{_OWN}/{name}": (getattr(scan, name), unit) for name, unit in _OWN_UNITS.items()}
-        settings |= {name: (size, "mm") for name, size in zip(_PIXELS, scan.pixel_size or (), strict=False)}
+        settings |= {
+            _PIXELS.format(axis): (size, "mm") for axis, size in zip("yx", scan.pixel_size or (), strict=False)
+        }
         settings["exchange/theta"] = (None if scan.angles is None else np.rad2deg(scan.angles), "degrees")
         settings[_ENERGY] = (scan.energy, "keV")
         for name, (value, unit) in settings.items():
             if value is not None:
                 file.create_dataset(name, data=value).attrs["units"] = unit
-        file.require_group(_OWN).attrs["format_version"] = FORMAT_VERSION
+        file[f"{_OWN}/format_version"] = FORMAT_VERSION
         file[f"{_OWN}/notes"] = "\n".join(scan.notes)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pnp.config.reading import AXES
+from pnp.files.errors import blame
 from pnp.scan import Frames
 
 Box = tuple[slice, ...]  # for each axis a slice that is not empty, with its start, stop and a positive step given
@@ -45,10 +47,8 @@ class LazyFrames:
             if step < 1 or (steps != step).any():
                 wanted, order = np.unique(numbers, return_inverse=True)
                 runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
-                joined = np.concatenate(
-                    [self._gather([*chosen[:axis], run, *chosen[axis + 1 :]]) for run in runs], axis
-                )
-                return joined if (steps > 0).all() else joined.take(order, axis)
+                whole = np.concatenate([self._gather([*chosen[:axis], run, *chosen[axis + 1 :]]) for run in runs], axis)
+                return whole if (steps > 0).all() else whole.take(order, axis)
             box.append(slice(int(numbers[0]), int(numbers[-1]) + 1, step))
         return np.asarray(self.read(tuple(box)), self.dtype)
 
@@ -77,3 +77,28 @@ def arranged(frames: Frames, stored: Sequence[str]) -> LazyFrames:
 
 def _read_arranged(frames: Frames, places: list[int], box: Box) -> NDArray[Any]:
     return frames[tuple(box[place] for place in places)].transpose(np.argsort(places)).reshape(box_shape(box))
+
+
+def joined(stacks: Sequence[Frames]) -> Frames:
+    """Stacks, or single 2D frames, one after another. They are few and small: flats or darks."""
+    if len(stacks) == 1:
+        return stacks[0]
+    return np.concatenate([stack[:][None] if len(stack.shape) == 2 else stack[:] for stack in stacks])
+
+
+def read_npy(path: Path) -> LazyFrames:
+    with blame(path):
+        array = _mapped(path)
+    return LazyFrames(array.shape, array.dtype.newbyteorder("="), partial(_read_npy, path.absolute()))
+
+
+def _read_npy(path: Path, box: Box) -> NDArray[Any]:
+    with blame(path):
+        return np.array(_mapped(path)[box])
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, "r")  # never unpickles
+    except ValueError as error:
+        raise ValueError(f"it is not a whole .npy array of numbers ({error}).") from None

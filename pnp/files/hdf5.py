@@ -1,18 +1,22 @@
 """The datasets and attributes of an HDF5 file, whatever layout it follows."""
 
-from collections.abc import Callable
+import itertools
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import hdf5plugin  # noqa: F401 (registers Blosc, LZ4, bitshuffle and Zstandard)
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
 from pnp.files.errors import blame
-from pnp.files.frames import Box, LazyFrames
-from pnp.scan import MAX_FRAMES
+from pnp.files.frames import Box, LazyFrames, box_shape
+
+MAX_DEPTH = 8
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -20,54 +24,95 @@ def open_hdf5(path: Path) -> h5py.File:
     return h5py.File(path, "r", rdcc_nbytes=0, locking="best-effort")
 
 
-def text(value: Any) -> str | None:
+def datasets(file: h5py.File) -> tuple[dict[str, Any], dict[str, str]]:
+    """Every dataset by its path, through links too; and for each link that leads nowhere, its target."""
+    present, dangling = {}, {}
+    pending: list[tuple[str, h5py.Group, tuple[h5py.Group, ...]]] = [("", file["/"], ())]
+    for prefix, group, parents in pending:
+        for name in group:
+            if isinstance(member := group.get(name), h5py.Dataset):
+                present[prefix + name] = member
+            elif isinstance(member, h5py.Group):
+                if member not in (*parents, group) and len(parents) < MAX_DEPTH and len(pending) < 2**14:
+                    pending.append((f"{prefix}{name}/", member, (*parents, group)))
+            elif isinstance(link := group.get(name, getlink=True), h5py.ExternalLink | h5py.SoftLink):
+                dangling[prefix + name] = link.path + (f" in {link.filename}" if hasattr(link, "filename") else "")
+            elif member is None:
+                raise OSError(f"{prefix}{name} does not open")
+    return present, dangling
+
+
+def text(value: Any) -> str:
     """A string attribute or dataset, which writers store as str or bytes, alone or in an array."""
-    if value is None:
-        return None
     parts = np.ravel(value[()] if isinstance(value, h5py.Dataset) else value)
     return ":".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts).strip()
 
 
-def unit_of(dataset: h5py.Dataset) -> str | None:
-    return text(dataset.attrs.get("units", dataset.attrs.get("unit")))
-
-
-def find(group: h5py.Group, name: str) -> h5py.Dataset | None:
-    """The dataset, or None if there is none. A link to a dataset that is missing is an error that names it."""
-    if isinstance(found := group.get(name), h5py.Dataset):
-        return found
-    steps = name.strip("/").split("/")
-    for count in range(1, len(steps) + 1):
-        link = group.get(prefix := "/" * name.startswith("/") + "/".join(steps[:count]), getlink=True)
-        if not isinstance(group.get(prefix), h5py.Group):
-            if isinstance(link, h5py.ExternalLink | h5py.SoftLink):
-                target = f"{link.path} in {link.filename}" if isinstance(link, h5py.ExternalLink) else link.path
-                raise ValueError(f"{prefix} links to {target}, which is missing; put it back, or name another dataset.")
-            break
-    return None
-
-
-def numbers(dataset: h5py.Dataset) -> NDArray[np.float64]:
-    """A small dataset, such as one value for each frame."""
-    if dataset.dtype.kind not in "iuf" or not 0 < (dataset.size or 0) <= MAX_FRAMES:
-        raise ValueError(f"{dataset.name} holds {dataset.dtype} shaped {dataset.shape}, not a list of numbers.")
-    return np.asarray(dataset[()], np.float64)
-
-
-def quantity(group: h5py.Group, name: str, scale: Callable[[str | None], float | None], default: str = "") -> Any:
-    """A positive setting such as a pixel size, or None if it is missing, a placeholder or in no known unit."""
-    dataset = group.get(name)
-    if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "iuf" or not dataset.size:
-        return None
-    value = abs(float(numbers(dataset).flat[0])) * (scale(unit_of(dataset) or default) or 0)
-    return value if 0 < value < np.inf else None
-
-
-def lazy(dataset: h5py.Dataset) -> LazyFrames:
+def lazy(dataset: h5py.Dataset, sources: list[Path]) -> LazyFrames:
+    """The dataset, read on demand. The files that hold its values are added to `sources`."""
+    _check_stored(dataset, sources)
     read = partial(_read, Path(dataset.file.filename).absolute(), dataset.name)
-    return LazyFrames(dataset.shape or (), dataset.dtype.newbyteorder("="), read)
+    return LazyFrames(dataset.shape, dataset.dtype.newbyteorder("="), read)
+
+
+def _check_stored(dataset: h5py.Dataset, sources: list[Path]) -> None:
+    """HDF5 reads what was never written, and a virtual dataset's missing parts, as zeros without a word."""
+    sources.append(path := Path(dataset.file.filename))
+    if dataset.is_virtual:
+        for file, name in {(part.file_name, part.dset_name) for part in dataset.virtual_sources()}:
+            places = [path] if file == "." else [path.parent / file, path.parent / Path(file).name]
+            if source := next(filter(Path.is_file, places), None):
+                sources.append(source)
+                with blame(source), open_hdf5(source) as other:
+                    if other.get(name) is not None:
+                        continue
+            raise ValueError(f"{dataset.name} takes its values from {name} in {file}, which is missing; put it back.")
+    elif dataset.chunks:
+        needed = math.prod(-(-count // size) for count, size in zip(dataset.shape, dataset.chunks, strict=True))
+        if (written := dataset.id.get_num_chunks()) < needed:
+            raise ValueError(f"only {written} of the {needed} chunks of {dataset.name} {dataset.shape} were written.")
+    elif dataset.id.get_storage_size() < dataset.nbytes:
+        raise ValueError(f"{dataset.name} is shaped {dataset.shape}, but its values were never written.")
 
 
 def _read(path: Path, name: str, box: Box) -> NDArray[Any]:
     with blame(path), open_hdf5(path) as file:
-        return file[name][box]
+        dataset = file[name]
+        settings = dataset.id.get_create_plist()
+        filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+        return _inflate(dataset, box) if filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE]) else dataset[box]
+
+
+def _inflate(dataset: h5py.Dataset, box: Box) -> NDArray[Any]:
+    """`dataset[box]` for gzip chunks, on all cores: HDF5 itself inflates under one lock."""
+    from pnp_runtime.threads import run_tasks
+
+    chunks, dtype, shuffled = dataset.chunks, dataset.dtype, dataset.shuffle
+    result = np.empty(box_shape(box), dtype)
+    parts = list(itertools.product(*map(_chunk_parts, box, chunks)))
+
+    def inflate(index: int) -> None:
+        corner, inside, place = zip(*parts[index], strict=True)
+        skipped, packed = dataset.id.read_direct_chunk(corner)
+        if skipped:  # a chunk that did not compress is stored without some of the filters
+            result[place] = dataset[tuple(slice(c, c + n) for c, n in zip(corner, chunks, strict=True))][inside]
+            return
+        raw = np.frombuffer(imagecodecs.deflate_decode(packed, out=math.prod(chunks) * dtype.itemsize), np.uint8)
+        if shuffled:  # one plane for each byte of a value
+            for byte, plane in enumerate(raw.reshape(-1, *chunks)):
+                result[..., None].view(np.uint8)[*place, byte] = plane[inside]
+        else:
+            result[place] = raw.view(dtype).reshape(chunks)[inside]
+
+    run_tasks(inflate, len(parts))
+    return result
+
+
+def _chunk_parts(wanted: slice, size: int) -> list[tuple[int, slice, slice]]:
+    """Along one axis, for each chunk that is needed: its start, the part that is wanted, and that part's place."""
+    numbers = np.arange(wanted.start, wanted.stop, wanted.step)
+    chunks, firsts, counts = (each.tolist() for each in np.unique(numbers // size, True, return_counts=True))
+    return [
+        (chunk * size, slice(numbers[at] % size, numbers[at + n - 1] % size + 1, wanted.step), slice(at, at + n))
+        for chunk, at, n in zip(chunks, firsts, counts, strict=True)
+    ]

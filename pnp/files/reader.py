@@ -3,21 +3,143 @@
 from pathlib import Path
 from typing import Any
 
+import h5py
+import numpy as np
+
 from pnp.config.reading import ReadingOptions
 from pnp.files import hdf5
-from pnp.files.errors import blame
+from pnp.files.errors import blame, listed
 from pnp.files.exchange import read_exchange
-from pnp.files.settings import applied
-from pnp.scan import Scan
+from pnp.files.folders import named_tiffs, read_folder, read_tiff_file
+from pnp.files.found import Found
+from pnp.files.frames import arranged, picked, read_npy
+from pnp.files.matlab import read_matlab
+from pnp.files.nexus import read_nexus
+from pnp.files.nikon import read_nikon
+from pnp.files.settings import LAYOUT, applied, located
+from pnp.files.tree import Tree, find_projections
+from pnp.scan import Frames, Scan, check_size
+
+_USUAL_AXES = {1: "column", 2: "view,column", 3: "view,row,column", 4: "view,step,row,column"}
 
 
 def read_scan(path: str | Path, options: ReadingOptions | None = None, **overrides: Any) -> Scan:
     """The scan in a file or folder, with `options` and `overrides` on top of what it says. Frames load on demand."""
     given = {name: getattr(options, name) for name in ReadingOptions.model_fields} if options else {}
     options, path = ReadingOptions.load(**given | overrides), Path(path)
-    notes: list[str] = []
+    found = Found(options, sources=[path])
     with blame(path):
-        path.stat()
-        with hdf5.open_hdf5(path) as file:
-            fields = read_exchange(file, options, notes)
-        return applied(Scan(**fields, notes=tuple(notes), sources=(path,), check_angles=False), options)
+        _read(path, found)
+        for key in {"flats", "darks"} - found.taken:
+            if name := getattr(options, key):
+                found.fields[key] = _named_frames(name, path, found)
+        if options.flats:
+            found.fields.pop("flat_positions", None)
+        if options.angles and "angles" not in found.taken:
+            found.fields.pop("angles", None)
+        _arrange(found)
+        done = {*LAYOUT, *found.taken, "angle_unit"}
+        scan = Scan(
+            **found.fields,
+            notes=tuple(found.notes),
+            sources=tuple(dict.fromkeys(found.sources)),
+            options=ReadingOptions(**{name: getattr(options, name) for name in done}),
+            check_angles=False,
+        )
+        return applied(scan, options)
+
+
+def _read(path: Path, found: Found) -> None:
+    if path.is_dir():
+        settings = sorted(each for each in path.iterdir() if each.suffix.lower() == ".xtekct" and each.name[0] != ".")
+        if not settings or found.options.projections:
+            return read_folder(path, found)
+        if len(settings) > 1:
+            raise ValueError(f"it holds {listed(each.name for each in settings)}; name one of them.")
+        path = settings[0]
+    path.stat()
+    if not path.is_file():
+        raise ValueError("it is neither a file nor a folder.")
+    with blame(path):
+        _READERS.get(path.suffix.lower(), _read_hdf5)(path, found)
+
+
+def _read_hdf5(path: Path, found: Found) -> None:
+    path.open("rb").close()  # so that a lack of permission is reported as that
+    if not h5py.is_hdf5(path):
+        raise ValueError(f"it is not an HDF5 or NeXus file, a folder, or one of {', '.join(_READERS)}.")
+    with hdf5.open_hdf5(path) as file:
+        tree = Tree(*hdf5.datasets(file), found)
+        anchor = find_projections(tree)
+        (read_exchange if anchor.startswith("exchange") else read_nexus)(tree, anchor)
+
+
+def _read_array(path: Path, found: Found) -> None:
+    found.fields["projections"] = read_npy(path)
+
+
+_READERS = {
+    ".tif": read_tiff_file,
+    ".tiff": read_tiff_file,
+    ".npy": _read_array,
+    ".mat": read_matlab,
+    ".xtekct": read_nikon,
+}
+
+
+def _named_frames(name: str, scan: Path, found: Found) -> Frames:
+    if not name.lower().endswith(".npy"):
+        return named_tiffs(name, scan if scan.is_dir() else scan.parent, found)
+    found.sources.append(path := located(name, scan))
+    return read_npy(path)
+
+
+def _arrange(found: Found) -> None:
+    """Put each stack's axes in order, and give a stepping series its step axis."""
+    fields, stored = found.fields, found.fields["projections"]
+    if len(stored.shape) not in (2, 3, 4):
+        raise ValueError(f"the projections are shaped {stored.shape}, but must have 2 to 4 axes.")
+    check_size("projections", stored.shape)
+    axes = (found.options.axes or found.axes.get("projections") or _USUAL_AXES[len(stored.shape)]).split(",")
+    frames = fields["projections"] = arranged(stored, axes)
+    for key in {"flats", "darks"} & fields.keys():
+        if 0 in fields[key].shape or len(fields[key].shape) not in _USUAL_AXES:
+            raise ValueError(f"the {key} are shaped {fields[key].shape}, which is not a stack of frames.")
+        fields[key] = _like(fields[key], frames.shape[-2:], axes, found.axes.get(key))
+    if len(frames.shape) == 3 and (steps := found.options.steps or found.steps):
+        if len(frames) % steps:
+            raise ValueError(f"its {len(frames)} frames are not whole views of {steps} steps each.")
+        if np.size(fields.get("angles")) == len(frames):
+            fields["angles"] = np.reshape(fields["angles"], (-1, steps))
+        if "flat_positions" in fields:
+            fields["flat_positions"] = np.floor_divide(fields["flat_positions"], steps)
+        frames = fields["projections"] = picked(frames, np.arange(len(frames)).reshape(-1, steps))
+    if len(frames.shape) == 4:
+        _group_steps(fields, *frames.shape[:2])
+    if "flat_positions" in fields and np.shape(fields["flat_positions"]) != np.shape(fields.get("flats"))[:1]:
+        del fields["flat_positions"]
+
+
+def _like(frames: Frames, detector: tuple[int, ...], axes: list[str], stated: str | None) -> Frames:
+    """Flats or darks in the first order that fits: their own, the projections' with fewer axes, or the usual one."""
+    orders = [[name for name in axes if name not in lacking] for lacking in ((), ("step",), ("step", "view"))]
+    orders = [(stated or "").split(","), *orders, _USUAL_AXES[len(frames.shape)].split(",")]
+    if len(frames.shape) == 3 and frames.shape[0] == 1 and detector[0] == 1 < frames.shape[1]:
+        return frames[0][:, None]  # one image of lines, like the sinogram
+    fits = (arranged(frames, order) for order in orders if len(order) == len(frames.shape) and "column" in order)
+    return next((each for each in fits if each.shape[-2:] == detector), frames)
+
+
+def _group_steps(fields: dict[str, Any], views: int, steps: int) -> None:
+    if np.size(fields.get("angles")) == views * steps:
+        fields["angles"] = np.reshape(fields["angles"], (views, steps))[:, 0]
+    if len(np.shape(flats := fields.get("flats"))) == 3:
+        count = flats.shape[0]
+        steps = count if steps == 1 else steps  # one exposure a view still has a whole series as its reference
+        if count % steps:
+            raise ValueError(f"its {count} flats are not whole series of {steps} steps each.")
+        fields["flats"] = picked(flats, np.arange(count).reshape(-1, steps))
+        if np.size(fields.get("flat_positions")) == count:
+            fields["flat_positions"] = np.ravel(fields["flat_positions"])[::steps]
+    if len(np.shape(darks := fields.get("darks"))) == 4:
+        fields["darks"] = darks[:].reshape(-1, *darks.shape[2:])

@@ -1,26 +1,112 @@
 """Put what the user states over what a scan's file says."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pnp.config.reading import ReadingOptions
-from pnp.scan import Scan
+from pnp.files.angle_lists import read_angle_list
+from pnp.files.errors import blame
+from pnp.files.found import Found
+from pnp.files.frames import read_npy
+from pnp.files.judging import check_order, ends_at_stop, turns_backwards
+from pnp.files.units import radians
+from pnp.scan import MAX_FRAMES, Scan
+
+LAYOUT = ("projections", "flats", "darks", "axes", "steps")  # these say how to read, so they can't be changed later
+_RANGE = re.compile(r"\s*([-+]?[\d.]+)\s*:\s*([-+]?[\d.]+)\s*")
 
 
 def complete(scan: Scan, options: ReadingOptions) -> Scan:
-    """`scan` with `options` applied and all that a reconstruction needs, or an error that says what is missing."""
-    scan = applied(scan, options)
-    if scan.angles is None:
-        raise ValueError(f"There are 0 angles for {scan.projections.shape[0]} views; give them with --angles.")
-    return scan
+    """`scan` with `options` applied and its direction settled, or an error that says what it lacks. Idempotent."""
+    with blame(scan.sources[0] if scan.sources else Path("The scan")):
+        scan = applied(scan, options)
+        if scan.angles is None:
+            raise ValueError(f"there are 0 angles for {scan.projections.shape[0]} views; give them with --angles.")
+        if np.ptp(scan.angles) == 0:
+            raise ValueError(f"all {len(scan.angles)} views are at one angle; give the right ones with --angles.")
+        lengths = {name: getattr(scan, name) for name in ("source_to_axis", "source_to_detector", "pixel_size")}
+        if not (scan.source_to_axis or scan.source_to_detector):
+            return scan
+        if missing := [f"--{name.replace('_', '-')}" for name, value in lengths.items() if not value]:
+            raise ValueError(f"a fan or cone beam also needs {' and '.join(missing)}.")
+        if scan.reversed_rotation is None:
+            notes = list(scan.notes)
+            return _turned(scan, turns_backwards(scan, notes), notes=tuple(notes))
+        return scan
 
 
 def applied(scan: Scan, options: ReadingOptions) -> Scan:
-    names = ("pixel_size", "source_to_axis", "source_to_detector")
-    changes: dict[str, Any] = {name: value for name in names if (value := getattr(options, name)) is not None}
-    if options.angles is not None:
-        start, stop = np.deg2rad([float(part) for part in options.angles.split(":")])
-        changes["angles"] = np.linspace(start, stop, scan.projections.shape[0], endpoint=bool(options.endpoint))
-    return replace(scan, **changes)
+    """`scan` with those of `options` that it does not have yet."""
+    given = {name: value for name in ReadingOptions.model_fields if (value := getattr(options, name)) is not None}
+    new = {name: value for name, value in given.items() if value != getattr(scan.options, name)}
+    options = scan.options.model_copy(update=new)
+    if late := [name for name in new if name in LAYOUT or (name == "angle_unit" and not options.angles)]:
+        raise ValueError(f"{late[0]} takes effect as a file is read; pass the settings to read_scan too.")
+    changes: dict[str, Any] = {
+        name: new[name] for name in new.keys() & {"pixel_size", "source_to_axis", "source_to_detector"}
+    }
+    if (
+        options.angles
+        and new.keys() & {"angles", "endpoint", "angle_unit"}
+        and ("angles" in new or _is_external(scan, options.angles))
+    ):
+        found = Found(options, notes=list(scan.notes), sources=list(scan.sources))
+        changes.update(angles=_angles(scan, options.angles, found), reversed_rotation=None, check_angles=False)
+        changes.update(notes=tuple(dict.fromkeys(found.notes)), sources=tuple(dict.fromkeys(found.sources)))
+    scan = replace(scan, options=options, **changes) if new else scan
+    return scan if options.reverse_rotation is None or scan.angles is None else _turned(scan, options.reverse_rotation)
+
+
+def located(name: str, scan: Path | None) -> Path:
+    """A file named from the working folder, or else from the scan's."""
+    if scan is None or Path(name).exists():
+        return Path(name)
+    beside = (scan if scan.is_dir() else scan.parent) / name
+    return beside if beside.exists() else Path(name)
+
+
+def _is_external(scan: Scan, name: str) -> bool:
+    return bool(_RANGE.fullmatch(name)) or located(name, next(iter(scan.sources), None)).is_file()
+
+
+def _turned(scan: Scan, backwards: bool, **changes: Any) -> Scan:
+    assert scan.angles is not None
+    angles = scan.angles if backwards == bool(scan.reversed_rotation) else -scan.angles
+    return replace(scan, angles=angles, reversed_rotation=backwards, **changes)
+
+
+def _angles(scan: Scan, name: str, found: Found) -> NDArray[np.float64]:
+    if not _is_external(scan, name):
+        raise ValueError(f"angles = {name!r} is not START:STOP, a file, or a dataset that was named as it was read.")
+    places = np.arange(scan.projections.shape[0]) if scan.view_numbers is None else scan.view_numbers
+    if ends := _RANGE.fullmatch(name):
+        return _spaced(scan, np.array(ends.groups(), np.float64), places, found)
+    found.sources.append(path := located(name, next(iter(scan.sources), None)))
+    with blame(path):
+        if path.suffix.lower() != ".npy":
+            angles = read_angle_list(path, found)
+        elif np.prod((stored := read_npy(path)).shape) > MAX_FRAMES or stored.dtype.kind not in "iuf":
+            raise ValueError(f"it holds {stored.dtype} shaped {stored.shape}, not a list of angles.")
+        else:
+            angles = radians(np.asarray(stored, np.float64).ravel(), None, found)
+        if len(shape := scan.projections.shape) == 4 and len(angles) == shape[0] * shape[1]:
+            angles = angles[:: shape[1]]
+        angles = angles[places] if len(angles) == places[-1] + 1 else angles
+        replace(scan, angles=angles, check_angles=False)  # a wrong count is this file's fault
+    return angles
+
+
+def _spaced(scan: Scan, ends: NDArray[np.float64], places: NDArray[np.intp], found: Found) -> NDArray[np.float64]:
+    start, stop = radians(ends, "degrees", found)
+    if places[-1] >= 1.5 * len(places):
+        raise ValueError(f"its {len(places)} files are numbered over {places[-1] + 1}; list their angles in a file.")
+    if scan.sources and scan.angles is None and scan.flats is None and not found.options.axes:
+        check_order(scan.projections)
+    if (endpoint := found.options.endpoint) is None:
+        endpoint = ends_at_stop(scan, stop - start, int(places[-1]) + 1, found.notes)
+    return start + (stop - start) * places / max(places[-1] + (not endpoint), 1)

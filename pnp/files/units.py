@@ -1,4 +1,4 @@
-"""Units as files spell them."""
+"""Units as files spell them, and angles that have none."""
 
 import re
 
@@ -6,20 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from operators.geometry import looks_like_degrees
+from pnp.files.found import Found
 
-_MILLIMETRES = {
+MILLIMETRES = {
     1e-6: r"nm|nanomet(er|re)s?",
     1e-3: r"[uµμ]m|microns?|micromet(er|re)s?",
     1.0: r"mm|millimet(er|re)s?",
     10.0: r"cm|centimet(er|re)s?",
     1e3: r"m|met(er|re)s?",
 }
-_KEV = {1e-3: "ev", 1.0: "kev", 1e3: "mev"}
-_RADIANS = {
-    np.pi / 180: r"deg(ree)?s?|degr[eé]s?|grad|°|º",
-    1.0: r"rad(ian)?s?",
-    1e-3: r"m(illi)?rad(ian)?s?",
-}
+KEV = {1e-3: "ev", 1.0: "kev", 6.241509074e15: "j|joules?"}
+RADIANS = {np.pi / 180: r"deg(ree)?s?|[°º]", 1.0: r"rad(ian)?s?", 1e-3: r"m(illi)?rad(ian)?s?"}
 
 
 def factor(spellings: dict[float, str], unit: str | None) -> float | None:
@@ -28,44 +25,40 @@ def factor(spellings: dict[float, str], unit: str | None) -> float | None:
     return next((scale for scale, pattern in spellings.items() if re.fullmatch(pattern, word)), None)
 
 
-def millimetres(unit: str | None) -> float | None:
-    return factor(_MILLIMETRES, unit)
-
-
-def kiloelectronvolts(unit: str | None) -> float | None:
-    return factor(_KEV, unit)
-
-
 def angle_unit_in(text: str) -> str | None:
     """The word of a heading such as "Angle (deg)" that is a unit of angle."""
-    return next((word for word in re.findall(r"[^\W\d_]+|°", text) if factor(_RADIANS, word)), None)
+    return next((word for word in re.findall(r"[^\W\d_]+|°", text) if factor(RADIANS, word)), None)
 
 
-def radians(values: NDArray[np.float64], unit: str | None, notes: list[str]) -> NDArray[np.float64]:
-    """Angles in `unit` as radians. Without a unit, the reading that is a plausible scan is taken, and noted."""
-    values = np.asarray(values, np.float64)
-    if scale := factor(_RADIANS, unit):
+def radians(values: NDArray[np.float64], label: str | None, found: Found) -> NDArray[np.float64]:
+    """Angles in the user's unit, or else in that of their `label`, or else in the one that makes them a scan."""
+    if scale := factor(RADIANS, found.options.angle_unit):
         return values * scale
     finite = values[np.isfinite(values)]
-    if finite.size < 2:
-        return values
-    span = np.ptp(finite)
-    step = np.median(np.abs(np.diff(finite)))
-    if span <= 2.2 * np.pi:  # no scan turns by less than 7 degrees
-        assumed = "radians"
-    elif span >= 30 and looks_like_degrees(finite) and not _whole_turns(span, step):
-        assumed = "degrees"
-    elif span >= 30 and not looks_like_degrees(finite):
-        assumed = "radians"
+    span = float(np.ptp(finite)) if finite.size else 0.0
+    plausible = _plausible_unit(finite, span)
+    if scale := factor(RADIANS, label):
+        half_turn = factor(RADIANS, plausible) != scale and plausible and (3 < span < 6.3 or 170 < span < 370)
+        if not half_turn:
+            return values * scale
+        problem = f"are in {label}, but their span of {span:g} looks like {plausible}"
+    elif plausible:
+        found.notes.append(f"The angles have no known unit; their span of {span:g} was taken as {plausible}.")
+        return values if plausible == "radians" else np.deg2rad(values)
     else:
-        raise ValueError(
-            f"the angles have no unit, and their span of {span:g} in steps of {step:g} could be degrees or several "
-            "turns in radians; say which with --angle-unit."
-        )
-    notes.append(f"The angles have no known unit; their span of {span:g} was taken as {assumed}.")
-    return radians(values, assumed, notes)
+        problem = f"have no unit, and their span of {span:g} could be degrees or several turns in radians"
+    raise ValueError(f"the angles {problem}; say which with --angle-unit.")
 
 
-def _whole_turns(span: float, step: float) -> bool:
-    """Whether the span, with or without one more step, is a multiple of pi more nearly than chance would make it."""
-    return any(abs(each / np.pi - round(each / np.pi)) < 1e-4 for each in (span, span + step))
+def _plausible_unit(angles: NDArray[np.float64], span: float) -> str | None:
+    if span < 7:  # no scan turns by so few degrees
+        return "radians"
+    step = span / (angles.size - 1)
+    if span < 30 or (span < 170 and step < 0.05):  # too narrow, or too fine, to be sure that it is a limited arc
+        return None
+    if abs(span - round(span, 1)) < 1e-4:  # and not the golden step of 1.19998 radians, or 113 pi = 354.99997
+        return "degrees"
+    if not looks_like_degrees(angles):
+        return "radians"
+    whole_turns = any(abs(each / np.pi - round(each / np.pi)) < 1e-4 for each in (span, span + step))
+    return None if whole_turns else "degrees"

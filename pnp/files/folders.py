@@ -1,0 +1,170 @@
+"""A scan in TIFF files: which are the projections, flats and darks, and which are strays."""
+
+import glob
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pnp.files.errors import listed
+from pnp.files.found import Found, role, words
+from pnp.files.frames import joined
+from pnp.files.series import Series, grouped, ordered, tiff_files
+from pnp.files.tiffs import calibration, read_tiffs
+from pnp.scan import Frames
+
+FEW = 8  # frames; fewer are not a scan while there is anything else
+_RESULTS = re.compile(r"(rec|recon\w*|slices?|volumes?|previews?|thumb\w*)\b", re.I)
+
+
+def read_tiff_file(path: Path, found: Found) -> None:
+    frames = read_tiffs([path])
+    found.fields.update(projections=frames[0] if len(frames) == 1 else frames, pixel_size=calibration(path))
+    _notice_sinograms(path.stem, found)
+
+
+def read_folder(folder: Path, found: Found) -> None:
+    inside = [each for each in folder.iterdir() if each.is_dir() and each.name[0] != "."]
+    groups = grouped(tiff_files(path for each in (folder, *inside) for path in each.glob("*")), folder)
+    stated = {
+        path.resolve() for name in (found.options.flats, found.options.darks) if name for path in _match(name, folder)
+    }
+    groups = {name: paths for name, paths in groups.items() if not stated or paths[0].resolve() not in stated}
+    if pattern := found.options.projections:
+        matches = grouped(tiff_files(_match(pattern, folder, inside_first=True)), folder)
+        name = _largest(matches, f"TIFF files that match {pattern}")
+        views = ordered(name, matches[name], folder)
+    else:
+        name = _largest(groups, "TIFF files")
+        views = ordered(name, groups[name], folder)
+    groups.pop(name, None)
+    found.notes.append(f"The projections are {len(views.paths)} files, {_span(views.paths)}.")
+    references = {key: _references(key, groups, views, folder, found) for key in ("flats", "darks")}
+    if groups:
+        found.notes.append(f"Left out: {listed(_span(paths) for paths in groups.values())}.")
+    store_views(views, found, references["flats"] + references["darks"])
+    found.fields["pixel_size"] = calibration(views.paths[0])
+    _place_flats(references["flats"], views, found)
+    _notice_sinograms(f"{folder.resolve().name} {name}", found)
+
+
+def store_views(views: Series, found: Found, others: list[Series]) -> None:
+    """Store the projections, and report the numbers that neither they nor `others` on the same counter have."""
+    frames = found.fields["projections"] = views.frames()
+    found.sources += [*{path.parent for path in views.paths}, *views.paths]
+    if views.counter is None or (views.counter % 1).any() or views.counter[-1] > 2**52:
+        return
+    counter = views.counter.astype(np.intp)
+    shared = [each.counter for each in others if each.counter is not None and not np.isin(each.counter, counter).any()]
+    places = counter - np.searchsorted(np.unique(np.concatenate([[], *shared])), counter)
+    stride = np.gcd.reduce(np.diff(places))
+    gaps = np.flatnonzero(np.diff(places) > stride)
+    if 0 < len(gaps) < len(counter) / 2:  # more, and the numbers are times or angles
+        missing = listed(f"between {counter[gap]} and {counter[gap + 1]}" for gap in gaps)
+        if len(frames) != len(counter) or found.options.steps or (found.options.axes or "view")[:4] != "view":
+            raise ValueError(f"files of {views.name} are missing {missing}; put them back.")
+        found.fields["view_numbers"] = numbers = (places - places[0]) // stride
+        lost = [
+            str(counter[gap] + stride)
+            if numbers[gap + 1] - numbers[gap] == 2
+            else f"{counter[gap] + stride} to {counter[gap + 1] - stride}"
+            for gap in gaps
+        ]
+        found.notes.append(f"Number {listed(lost)} of {views.name} is missing; the others keep their angles.")
+
+
+def named_tiffs(name: str, folder: Path, found: Found) -> Frames:
+    """The frames in the TIFF file, folder or pattern `name`."""
+    if not (paths := tiff_files(_match(name, folder))):
+        raise ValueError(f"there is no dataset, .npy file or TIFF file {name}, here or in {folder}.")
+    found.sources += paths
+    return joined([ordered(key, group, folder).frames() for key, group in grouped(paths, folder).items()])
+
+
+def _match(name: str, folder: Path, inside_first: bool = False) -> list[Path]:
+    """The files that a path or pattern names, from the working folder or else from the scan's; folders are opened."""
+    for root in (Path(), folder)[:: -1 if inside_first else 1]:
+        paths = [root / name] if (root / name).exists() else [root / each for each in glob.glob(name, root_dir=root)]
+        if paths:
+            return [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
+    return []
+
+
+def _largest(groups: dict[str, list[Path]], description: str) -> str:
+    if not groups:
+        raise ValueError(f"it holds no {description}; name the scan's own file or folder.")
+    sizes = {name: len(paths) if len(paths) >= FEW else _count_frames(paths) for name, paths in groups.items()}
+    names = sorted(groups, key=lambda name: -sizes[name])
+    scans = [name for name in names if sizes[name] >= FEW or not role(name, names[0])]
+    scans = [name for name in scans if not _RESULTS.search(" ".join(words(name)).replace("_", " "))] or scans
+    scans = [name for name in scans if not role(name) and sizes[name] >= min(FEW, sizes[names[0]])] or [
+        name for name in scans if not role(name, scans[0])
+    ]
+    if len(scans) > 1 and 2 * sizes[scans[1]] >= sizes[scans[0]]:
+        raise ValueError(f"it holds several series ({listed(scans)}); choose one with --projections and a pattern.")
+    return scans[0]
+
+
+def _count_frames(paths: list[Path]) -> int:
+    try:
+        return len(paths) * len(read_tiffs(paths[:1]))
+    except ValueError:  # a stray screenshot is no obstacle, and a file that is needed is opened again
+        return len(paths) if paths[0].stat().st_size < 2**24 else FEW
+
+
+def _references(key: str, groups: dict[str, list[Path]], views: Series, folder: Path, found: Found) -> list[Series]:
+    """Take the flats or darks out of `groups`, or else from a folder beside the scan's that is called so."""
+    if getattr(found.options, key):
+        return []
+    root, chosen = folder, {name: groups.pop(name) for name in list(groups) if role(name, views.name) == key}
+    if not chosen:
+        root = folder.resolve().parent
+        beside = [each for each in root.glob("*/") if role(each.name, folder.resolve().name) == key]
+        beside = [
+            each
+            for each in beside
+            if set(words(each.name)[:-1]) <= {*words(folder.resolve().name), "open", "flat", "dark"}
+        ]
+        chosen = grouped(tiff_files(beside[0].glob("*")), root) if len(beside) == 1 else {}
+    series = [ordered(name, chosen[name], root) for name in sorted(chosen, key=lambda name: _moment(name) or 0)]
+    if series:
+        found.fields[key] = joined([each.frames() for each in series])
+        found.sources += [path for each in series for path in each.paths]
+        found.notes.append(f"The {key} are {listed(_span(each.paths) for each in series)}.")
+    return series
+
+
+def _moment(name: str) -> int | None:
+    """0 for a name that says before the scan, 1 for after it."""
+    if re.search(r"after|post|\bend\b|final", " ".join(words(name))):
+        return 1
+    return 0 if re.search(r"before|\bpre|start|begin|initial", " ".join(words(name))) else None
+
+
+def _place_flats(flats: list[Series], views: Series, found: Found) -> None:
+    places: list[int] = []
+    for series in flats:
+        if (
+            views.counter is not None
+            and series.counter is not None
+            and not np.isin(series.counter, views.counter).any()
+        ):
+            places += np.searchsorted(views.counter, series.counter).tolist()
+        elif any(_moment(each.name) for each in flats):
+            places += [len(found.fields["projections"]) * (_moment(series.name) or 0)] * len(series.frames())
+    if places and len(places) == found.fields["flats"].shape[0]:
+        found.fields["flat_positions"] = places
+
+
+def _notice_sinograms(name: str, found: Found) -> None:
+    if re.search(r"\bsino", " ".join(words(name))) and len(found.fields["projections"].shape) == 3:
+        if not found.options.axes:
+            if found.fields.pop("view_numbers", None) is not None:
+                raise ValueError(f"sinograms are missing, which would shift the slices. {found.notes[-1]}")
+            found.axes["projections"] = "row,view,column"
+            found.notes.append("By their name, the images were taken as sinograms; --axes says otherwise.")
+
+
+def _span(paths: list[Path]) -> str:
+    first = f"{paths[0].parent.name}/{paths[0].name}"
+    return first if len(paths) == 1 else f"{first} to {paths[-1].name}"

@@ -1,0 +1,148 @@
+"""What the data say about the things that files leave open: the last angle, the direction of rotation, the axes."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, optimize
+
+from pnp.scan import Frames, Scan
+
+Floats = NDArray[np.float64]
+SEAM = 4  # views on each side of the point where a scan closes
+
+
+def ends_at_stop(scan: Scan, span: float, count: int, notes: list[str]) -> bool:
+    """Whether the last of `count` evenly spaced views is `span` from the first, and not one step short of that."""
+    half_turns = abs(span) / np.pi
+    closes = np.isclose(half_turns, round(half_turns)) and (round(half_turns) % 2 == 0 or not scan.source_to_axis)
+    included, excluded = 1.0, 1.0
+    if closes and scan.projections.shape[0] >= 2 * SEAM and scan.projections.shape[-1] >= 16:
+        included, excluded = _seam_misfits(scan, abs(span) / count, mirrored=round(half_turns) % 2 == 1)
+    if min(included, excluded) < 0.7 * max(included, excluded):
+        endpoint = included < excluded
+        reason = "it repeats the first" if endpoint else "it does not repeat the first"
+    else:
+        endpoint = _digits(span / max(count - 1, 1)) < _digits(span / count)
+        reason = "the views do not tell, and that step is " + ("the rounder" if endpoint else "no less round")
+    place, flag = ("at STOP", "--no-endpoint") if endpoint else ("one step before STOP", "--endpoint")
+    notes.append(f"The last view was put {place}: {reason} ({flag} says otherwise).")
+    return bool(endpoint)
+
+
+def _digits(step: float) -> int:
+    degrees = float(np.rad2deg(step))
+    return next((digits for digits in range(6) if abs(degrees - round(degrees, digits)) < 1e-9), 6)
+
+
+def _seam_misfits(scan: Scan, step: float, mirrored: bool) -> list[float]:
+    """How far the pixels are from smooth curves through the last and first views, with no step between them and one."""
+    views, rows = scan.projections.shape[0], scan.projections.shape[-2]
+    frames = _transmission(scan, np.r_[views - SEAM : views, :SEAM], slice(rows // 8, rows - rows // 8), 16, 512)
+    frames /= np.abs(frames).mean((1, 2), keepdims=True) + 1e-30  # the beam drifts
+    width = frames.shape[-1]
+    frames = ndimage.gaussian_filter1d(frames, np.clip(step * width / 2, 1.5, width / 16), axis=-1)  # a step's motion
+    last, first = frames[:SEAM], frames[SEAM:]
+
+    def misfit(gap: int, before: Floats, after: Floats) -> float:
+        times = np.r_[np.arange(1 - SEAM, 1) - gap, :SEAM]
+        series = np.concatenate([before, after]).reshape(2 * SEAM, -1)
+        return float(np.mean((np.linalg.svd(np.vander(times, 4))[0][:, 4:].T @ series) ** 2))
+
+    if not mirrored:
+        return [misfit(gap, last, first) for gap in (0, 1)]
+    # Half a turn on, a view is mirrored about the axis, whose place is one more unknown.
+    shift = _mirror_match(first[0], last[-1], np.ones((2, *first[0].shape), bool))[1]
+    kept = np.s_[..., max(shift, 0) + 3 : width + min(shift, 0) - 3]
+
+    def shifted_misfit(by: float, gap: int) -> float:
+        return misfit(gap, ndimage.shift(last[..., ::-1], (0, 0, by), mode="nearest")[kept], first[kept])
+
+    reach = 2 + step * width / 2
+    search = {"bounds": (shift - reach, shift + reach), "method": "bounded"}
+    return [optimize.minimize_scalar(shifted_misfit, args=(gap,), **search).fun for gap in (0, 1)]
+
+
+def turns_backwards(scan: Scan, notes: list[str]) -> bool:
+    """Whether the rays that a fan or cone scan measures twice agree clearly better with its angles negated."""
+    assert scan.angles is not None and scan.pixel_size and scan.source_to_detector
+    rows, columns = scan.projections.shape[-2:]
+    level = int(np.clip(rows // 2 if scan.center_row is None else scan.center_row, 0, rows - 1))
+    views = np.sort(np.argsort(scan.angles % (2 * np.pi))[:: max(len(scan.angles) // 360, 1)])
+    sinogram = _transmission(scan, views, slice(max(level - 2, 0), level + 3), 1, 256)[:, 0]
+    sinogram = ndimage.gaussian_filter1d(sinogram, 1.0, axis=-1)
+    pitch = scan.pixel_size[1] * -(-columns // 256)
+    fan = np.arctan((np.arange(sinogram.shape[1]) - sinogram.shape[1] / 2) * pitch / scan.source_to_detector)
+    forward, backward = (_opposite_misfit(sinogram, sign * scan.angles[views], fan) for sign in (1, -1))
+    if backward < min(0.6 * forward, 0.5):
+        notes.append("The angles were negated, as opposite rays agree only then (--no-reverse-rotation keeps them).")
+        return True
+    if forward >= 0.6 * backward:
+        notes.append("The data do not confirm the direction of rotation; if edges double, try --reverse-rotation.")
+    return False
+
+
+def _opposite_misfit(sinogram: Floats, angles: Floats, fan: Floats) -> float:
+    """Sort the rays by direction, as in a parallel scan, and compare each half turn with the other's mirror image."""
+    angles = angles % (2 * np.pi)
+    ring = np.sort(np.r_[angles - 2 * np.pi, angles, angles + 2 * np.pi])
+    count = int(np.clip(np.pi / max(np.median(np.diff(np.unique(ring))), 1e-6), 4, 360))
+    wanted = (np.arange(2 * count)[:, None] * np.pi / count + fan) % (2 * np.pi)  # (direction, column)
+    rays = np.stack(
+        [np.interp(at, angles, line, period=2 * np.pi) for at, line in zip(wanted.T, sinogram.T, strict=True)], 1
+    )
+    after = np.searchsorted(ring, wanted, "right")
+    measured = ring[after] - ring[after - 1] < 2.5 * np.pi / count
+    return _mirror_match(rays[:count], rays[count:], measured.reshape(2, count, -1), along=0)[0]
+
+
+def _mirror_match(one: Floats, other: Floats, valid: NDArray[np.bool_], along: int | None = None) -> tuple[float, int]:
+    """The least misfit between `one` and `other` mirrored and shifted, as a share of their variance; and that shift."""
+    width, best = one.shape[1], (1.0, 0)
+    for shift in range(-width * 7 // 8 + 8, width * 7 // 8 - 7):
+        here, there = (np.s_[:, max(each, 0) : width + min(each, 0)] for each in (shift, -shift))
+        both = valid[0][here] & valid[1][:, ::-1][there]
+        if both.sum() < max(valid[0].size / 100, 8):
+            continue
+        pair = [part * both for part in (one[here], other[:, ::-1][there])]
+        counts = np.maximum(both.sum(along), 1)
+        a, b = ((part - part.sum(along) / counts) * both for part in pair)
+        if (spread := np.sum(a * a + b * b)) > 1e-6 * both.sum() * one.var():
+            best = min(best, (float(np.sum((a - b) ** 2) / spread), shift))
+    return best
+
+
+def _transmission(scan: Scan, views: NDArray[np.intp], rows: slice, *most: int) -> Floats:
+    """Some views over the flat, without bright spots, averaged over steps and binned to at most (rows, columns)."""
+
+    def read(frames: Frames, index: NDArray[np.intp] | slice) -> Floats:
+        values = np.nan_to_num(np.asarray(frames[index, ..., rows, :], np.float64), posinf=0, neginf=0)
+        values = values.mean(1) if values.ndim == 4 else values
+        left, right = np.roll(values, 1, -1), np.roll(values, -1, -1)
+        values[..., 1:-1] = np.clip(values, np.minimum(left, right), np.maximum(left, right))[..., 1:-1]  # median of 3
+        height, width = (-(-count // limit) for count, limit in zip(values.shape[1:], most, strict=True))
+        whole = values[:, : values.shape[1] // height * height, : values.shape[2] // width * width]
+        return whole.reshape(len(values), -1, height, values.shape[2] // width, width).mean((2, 4))
+
+    dark = 0 if scan.darks is None else np.median(read(scan.darks, np.s_[:4]), 0)
+    values = read(scan.projections, views) - dark
+    if scan.flats is None:
+        return values
+    flat = np.median(read(scan.flats, np.s_[:4]), 0) - dark
+    return values / np.maximum(flat, 0.05 * abs(flat.mean()) + 1e-30)
+
+
+def check_order(frames: Frames) -> None:
+    """Refuse a stack whose mean changes much from view to view and hardly along another axis: each view sees all."""
+    if len(frames.shape) != 3 or frames.shape[0] < 16:
+        return
+    sample = np.asarray(frames[tuple(slice(None, None, max(count // 48, 1)) for count in frames.shape)], np.float64)
+    sample = np.nan_to_num(sample, posinf=0, neginf=0)
+    sample = np.clip(sample, *np.percentile(sample, (1, 99)))
+    spreads = [np.moveaxis(sample, axis, 0).mean((1, 2)) for axis in range(3)]
+    ramp = np.polyval(np.polyfit(range(len(sample)), spreads[0], 1), range(len(sample)))  # a beam that fades
+    changes = np.var(spreads[0] - ramp)
+    for axis in (1, 2):
+        if frames.shape[axis] >= 16 and changes > max(0.15 * sample.var(), 25 * spreads[axis].var()):
+            raise ValueError(
+                f"of its axes {frames.shape}, number {axis + 1} looks like the views, but the order must be (view, row, "
+                "column). State the order, whichever it is, as in --axes row,view,column or --axes column,view."
+            )

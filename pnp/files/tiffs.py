@@ -1,0 +1,148 @@
+"""The pages of TIFF files as one stack. Headers are checked at once; pixels are read on demand, on all cores."""
+
+import logging
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from pnp.files import units
+from pnp.files.errors import blame
+from pnp.files.frames import Box, LazyFrames, box_shape, picked
+from pnp.scan import check_size
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it only logs is raised below
+
+
+@dataclass(frozen=True)
+class _Plane:
+    path: Path
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]  # in the file's byte order
+    start: int | None  # of its pixels, if they lie there plain and in one run
+    page: int  # the offset of its page's header
+    index: int  # in that page: tifffile saves a stack of three or four as the colour planes of one
+
+
+def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
+    """(frame, row, column), or (view, step, row, column) for one file that declares two leading axes."""
+    planes: list[_Plane] = []
+    for path in paths:
+        with blame(path), _open(path) as tiff:
+            planes += _planes(tiff, path.absolute())
+            if odd := next((plane for plane in planes[-1:] if plane.shape != planes[0].shape), None):
+                raise ValueError(f"it is shaped {odd.shape} and {paths[0].name} {planes[0].shape}; move one away.")
+            declared = tiff.series[0].shape if len(paths) == 1 and (tiff.is_imagej or tiff.is_shaped) else ()
+    dtype = np.result_type(*{plane.dtype for plane in planes}).newbyteorder("=")
+    frames = LazyFrames((len(planes), *planes[0].shape), dtype, partial(_read, planes, dtype))
+    if len(declared) == 4 and math.prod(declared[:2]) == len(planes) and 1 not in declared[:2]:
+        return picked(frames, np.arange(len(planes)).reshape(declared[:2]))
+    return frames
+
+
+def calibration(path: Path) -> float | None:
+    """The pixel width in mm that was set in ImageJ. Other resolutions, inches and centimetres, are for printing."""
+    with blame(path), _open(path) as tiff:
+        unit = str((tiff.imagej_metadata or {}).get("unit")).replace("\\u00B5", "u")
+        scale, resolution = units.factor(units.MILLIMETRES, unit), tiff.pages.first.resolution[0]
+        return scale / resolution if scale and scale <= 1 and resolution > 0 else None
+
+
+def _open(path: Path) -> tifffile.TiffFile:
+    return tifffile.TiffFile(path, is_ome=False)  # OME metadata would pull in other files
+
+
+def _planes(tiff: tifffile.TiffFile, path: Path) -> list[_Plane]:
+    planes, seen, offset = [], set(), tiff.pages.first.offset
+    file, layout = tiff.filehandle, tiff.tiff
+    while offset:  # tifffile's own walk stops quietly at a broken link, which would lose views
+        if offset in seen or offset >= file.size:
+            raise EOFError(f"the pages break off after {len(seen)}")
+        page = _page(tiff, offset) if seen else tiff.pages.first
+        seen.add(offset)
+        if not page.is_reduced or len(seen) == 1:
+            planes += _page_planes(page, path, file.size)
+        file.seek(offset)
+        (tags,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
+        file.seek(tags * layout.tagsize, 1)
+        (offset,) = struct.unpack(layout.offsetformat, file.read(layout.offsetsize))
+    first, promised = planes[0], (tiff.imagej_metadata or {}).get("images", 1)
+    size = math.prod(first.shape) * first.dtype.itemsize
+    if len(planes) == 1 and first.start and first.start + promised * size <= file.size:  # ImageJ's, past 4 GB
+        check_size("pages", (promised, *first.shape))
+        planes = [replace(first, start=first.start + index * size) for index in range(promised)]
+    if len(planes) < promised:
+        raise EOFError(f"it holds {len(planes)} of its {promised} images")
+    if len(shapes := {plane.shape for plane in planes}) > 1:
+        raise ValueError(f"its pages differ in shape: {sorted(shapes)[:3]}.")
+    return planes
+
+
+def _page(tiff: tifffile.TiffFile, offset: int) -> tifffile.TiffPage:
+    tiff.filehandle.seek(offset)
+    return tifffile.TiffPage(tiff, index=0)
+
+
+def _page_planes(page: tifffile.TiffPage, path: Path, file_size: int) -> list[_Plane]:
+    count, depth, rows, columns, colours = page.shaped
+    if colours * depth != 1 or page.dtype is None or page.dtype.kind not in "iuf":
+        raise ValueError(f"it holds {page.dtype} shaped {page.shape}; save the frames as grey values, not colour.")
+    check_size("pages", (count, rows, columns))
+    end = max(start + size for start, size in zip(page.dataoffsets, page.databytecounts, strict=True))
+    plain = page.is_final
+    if max(end, page.dataoffsets[0] + page.nbytes * plain) > file_size or len(page.dataoffsets) < math.prod(
+        page.chunked
+    ):
+        raise EOFError(f"its {file_size} bytes do not hold a whole page of {rows} x {columns}")
+    dtype = page.dtype.newbyteorder(page.parent.byteorder)
+    starts = [page.dataoffsets[0] + index * page.nbytes // count if plain else None for index in range(count)]
+    return [_Plane(path, (rows, columns), dtype, start, page.offset, index) for index, start in enumerate(starts)]
+
+
+def _read(planes: list[_Plane], dtype: np.dtype[Any], box: Box) -> NDArray[Any]:
+    from pnp_runtime.threads import run_tasks
+
+    wanted, rows, columns = planes[box[0]], box[1], box[2]
+    result = np.empty(box_shape(box), dtype)
+
+    def read(index: int) -> None:
+        plane = wanted[index]
+        with blame(plane.path):
+            if plane.start is None:
+                result[index] = _decode(plane, rows)[:, columns]
+                return
+            shape = (rows.stop - rows.start, plane.shape[1])
+            direct = shape == result.shape[1:] and plane.dtype == dtype
+            band = result[index] if direct else np.empty(shape, plane.dtype)
+            with plane.path.open("rb") as file:
+                file.seek(plane.start + rows.start * band[0].nbytes)
+                if file.readinto(band.view(np.uint8).data) < band.nbytes:
+                    raise EOFError("it has become shorter")
+            if not direct:
+                result[index] = band[:: rows.step, columns]
+
+    run_tasks(read, len(wanted))
+    return result
+
+
+def _decode(plane: _Plane, rows: slice) -> NDArray[Any]:
+    """Some rows of a compressed plane, from only the strips that hold them."""
+    with _open(plane.path) as tiff:
+        page = _page(tiff, plane.page)
+        if page.is_tiled:
+            return page.asarray(maxworkers=1).reshape(-1, *plane.shape)[plane.index, rows]
+        height, strips = page.rowsperstrip, []
+        for strip in range(rows.start // height, (rows.stop - 1) // height + 1):
+            strip += plane.index * -(-plane.shape[0] // height)
+            tiff.filehandle.seek(page.dataoffsets[strip])
+            values = page.decode(tiff.filehandle.read(page.databytecounts[strip]), strip, jpegtables=page.jpegtables)[0]
+            strips.append(np.reshape(values, (-1, plane.shape[1])))
+        return np.concatenate(strips)[rows.start % height :][: rows.stop - rows.start : rows.step]

@@ -109,13 +109,13 @@ class _Cuda:
         with torch.cuda.device_of(source):
             if source.is_cuda:  # ASTRA takes no stream, and returns when its own has finished
                 torch.cuda.synchronize()
-            logged = _last_error()
+            _take_error()
             for part, result in pairs:
                 project(self._id, part, out=result)
-            if (latest := _last_error()) not in (logged, ""):
-                raise OSError(f"ASTRA failed on the GPU ({latest}); free some memory or use backend='auto'.")
+            if cause := _take_error():
+                raise OSError(f"ASTRA failed on the GPU{cause}; free some memory or use backend='auto'.")
 
 
-def _last_error() -> str:
-    """The direct 3D calls only log a failure, and this exception's text is the one way to read the log."""
-    return str(astra.log.AstraError("", append_log=True)).strip()
+def _take_error() -> str:
+    """Read and clear ASTRA's last error. Its direct 3D calls log a failure and raise nothing."""
+    return str(astra.log.AstraError("", append_log=True))

@@ -7,6 +7,7 @@ import torch
 from scipy.fft import next_fast_len
 
 from operators.fbp.interpolation import column_reach
+from operators.fbp.truncation import shadows
 from operators.geometry import CircularGeometry, Floats
 from operators.grid import Grid
 
@@ -18,7 +19,6 @@ WINDOWS: dict[str, Callable[[Floats], Floats]] = {
     "hamming": lambda frequency: 0.54 + 0.46 * np.cos(2 * np.pi * frequency),
     "hann": lambda frequency: 0.5 + 0.5 * np.cos(2 * np.pi * frequency),
 }
-EXTENSION = 0.8  # how far a truncated row is continued, as a part of the field of view's radius
 
 
 def ramp(lags: Floats) -> Floats:
@@ -27,8 +27,11 @@ def ramp(lags: Floats) -> Floats:
 
 
 def hilbert(lags: Floats) -> Floats:
-    """What is left of the ramp filter for rows that are already differentiated."""
-    return lags % 2 / (np.pi**2 * np.where(lags == 0, 1, lags))
+    """What is left of the ramp filter for rows that are already differentiated, at the pixels' right edges.
+
+    Sampled at their centres, it would ring far from every boundary.
+    """
+    return 1 / (2 * np.pi**2 * (lags + 0.5))
 
 
 class RowFilter:
@@ -48,30 +51,34 @@ class RowFilter:
         count, center = geometry.detector_shape[1], geometry.center
         radius = max(center + 0.5, count - 0.5 - center)
         reach = min(column_reach(geometry, grid), 4 * radius)  # the tails fall as 1 / distance ** 2
-        self.columns = range(int(np.floor(center - reach)), int(np.ceil(center + reach)) + 1)
-        margin = max(1, round(EXTENSION * min(radius, count)))
+        self.columns = range(int(np.floor(center - reach - 0.5)), int(np.ceil(center + reach)) + 1)
+        left, right = shadows(geometry)
+        margin = left.shape[1]
 
         # taps[i] leads from column `count - 1 + margin` to `columns[i]`, and so on down to column `-margin`.
         lags = np.arange(self.columns.start - count + 1 - margin, self.columns.stop + margin)
         voxel = min(grid.voxel_size[1:]) * geometry.magnification / geometry.pixel_size[1]
         taps = _windowed(kernel, WINDOWS[window], max(voxel, 1), lags)
-        self._length = 2 * next_fast_len((count + len(self.columns)) // 2, real=True)
+        self._length = 32 * next_fast_len((count + len(self.columns) + 30) // 32, real=True)  # twos are the fastest
         circular = np.zeros(self._length)
         circular[np.arange(1 - count, len(self.columns))] = taps[margin:-margin]
         self._spectrum = torch.from_numpy(np.fft.rfft(circular)).to(device, torch.complex64)
 
-        # A row that ends above zero would leave a bright rim, so each end fades out beyond the detector. That is
-        # linear in the end's value: adding its filtered form costs less than a longer transform.
-        fade = np.cos(np.pi / 2 * np.arange(1, margin + 1) / (margin + 1)) ** 2
-        left, right = taps[count + margin :], taps[: -count - margin]
-        tails = np.stack([np.convolve(left, fade[::-1], "valid"), np.convolve(right, fade, "valid")])
+        # Adding what lies beyond the detector already filtered costs less than a longer transform.
+        tails = np.concatenate([_valid(taps[count + margin :], left[:, ::-1]), _valid(taps[: -count - margin], right)])
         self._tails = torch.from_numpy(tails).to(device, torch.float32)
 
     def __call__(self, rows: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
-        """Filter (..., column), whose rows fade out to the left and right from the values `ends`, (..., 2)."""
-        flat, ends = rows.flatten(0, -2), ends.flatten(0, -2)
+        """Filter (..., column), each row continued by its `shadows` in the amounts `ends`, (..., 2, shadow)."""
+        flat, ends = rows.flatten(0, -2), ends.reshape(-1, len(self._tails))
         filtered = torch.fft.irfft(torch.fft.rfft(flat, self._length).mul_(self._spectrum), self._length)
         return torch.addmm(filtered[:, : len(self.columns)], ends, self._tails).unflatten(0, rows.shape[:-1])
+
+
+def _valid(taps: Floats, rows: Floats) -> Floats:
+    """Each of `rows` convolved with `taps`, where all of it meets them."""
+    length = next_fast_len(len(taps), real=True)
+    return np.fft.irfft(np.fft.rfft(taps, length) * np.fft.rfft(rows, length), length)[:, rows.shape[1] - 1 : len(taps)]
 
 
 def _windowed(

@@ -62,8 +62,8 @@ def _cone_rows(
     heights = slices[[0, -1]] - geometry.center_row
     seen = np.outer(heights, [1 / (1 + nearness), 1 / (1 - nearness)]) + geometry.center_row
     low, high = np.floor((seen.min() - origin) / step), np.ceil((seen.max() - origin) / step)
-    # Rows are made up only as far as the slices that the detector sees at the axis need them, within reason.
-    spare = np.ceil(np.abs(edges - geometry.center_row) / step * min(nearness / (1 - nearness), 1)) + 1
+    # Rows are made up only as far as the slices that some ray crosses need them, within reason.
+    spare = np.ceil(np.abs(edges - geometry.center_row) / step * min(2 * nearness / (1 - nearness), 2)) + 1
     bottom = np.ceil((edges[0] - origin) / step)
     top = max(np.floor((edges[1] - origin) / step - 1e-6), bottom)
     first, last = np.clip([low, high], bottom, top)

@@ -9,7 +9,7 @@ from operators.backends import Projector
 from operators.geometry import CircularGeometry, ConeBeam, FanBeam, Geometry, ParallelBeam
 from operators.grid import Grid
 
-_MODULES = {ParallelBeam: "parallel", FanBeam: "fan", ConeBeam: "cone"}
+_MODULES = {ParallelBeam: "planar", FanBeam: "planar", ConeBeam: "cone"}
 
 
 def _kernels(geometry: Geometry) -> ModuleType:

@@ -127,7 +127,7 @@ def astra_volume(grid: Grid, axes: str = "ZYX") -> AstraGeometry:
 
 
 def _grid(volume: AstraGeometry) -> Grid:
-    window = volume.get("option", volume.get("options", {}))
+    window = volume.get("option") or volume.get("options") or {}
     shape = np.array([volume.get(key, 1) for key in _COUNTS.values()])
     low = np.array([window.get(f"WindowMin{axis}", -count / 2) for axis, count in zip("ZYX", shape, strict=True)])
     high = np.array([window.get(f"WindowMax{axis}", count / 2) for axis, count in zip("ZYX", shape, strict=True)])

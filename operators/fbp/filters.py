@@ -86,7 +86,7 @@ def _windowed(
 ) -> Floats:
     """`kernel` at `lags`, windowed, and with a pixel's aperture widened to that of a voxel `voxel` pixels wide."""
     length = next_fast_len(4 * int(np.abs(lags).max()), real=True)
-    frequency = np.fft.rfftfreq(length)
+    frequency = np.arange(length // 2 + 1, dtype=np.float64) / length
     response = np.fft.rfft(kernel(np.fft.ifftshift(np.arange(length, dtype=np.float64) - length // 2)))
     response *= window(frequency) * np.sinc(voxel * frequency) / np.sinc(frequency)
     return np.fft.irfft(response, length)[lags]

@@ -1,16 +1,156 @@
-"""Find the column on which the axis falls."""
+"""Find the column on which the axis falls: a ray and its opposite measure the same, mirrored about that column."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import fft, ndimage
 
-from operators.geometry import CircularGeometry
+from operators.geometry import CircularGeometry, DivergentBeam, Floats
+from pnp.preprocess.region import around_circle, full_circle
+from pnp.preprocess.seam import seam_center
+
+MIN_COLUMNS = 16
+MIN_PAIRS = 8  # views with an opposite; with fewer, the error of interpolating between views does not average out
+MAX_PAIRS = 200
+MIN_OVERLAP = 0.06  # of the width: the axis is looked for up to 47% off the middle
+MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
+MAX_ERROR = 1.0  # columns, one standard deviation
 
 
 def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differential: bool = False) -> float:
     """The axis's column in (view, row, column) line integrals, or in differential phase. Rows are averaged."""
-    sinogram = np.cumsum(values.mean(1), axis=1) if differential else values.mean(1)
-    centroid = sinogram @ (np.arange(sinogram.shape[1]) + differential / 2) / sinogram.sum(1)
-    waves = np.stack([np.ones(geometry.views), np.cos(geometry.angles), np.sin(geometry.angles)], 1)
-    return float(np.linalg.lstsq(waves, centroid)[0][0])
+    views, _, columns = values.shape
+    order, angles = around_circle(geometry.angles)
+    samples = values.mean(1, dtype=np.float32)[order]
+    center, cause = None, "the views do not match their mirrored opposites about any column"
+    if columns < MIN_COLUMNS or views < 2:
+        cause = f"{views} views of {columns} columns are too few"
+    elif np.ptp(samples, axis=1).max() == 0:
+        cause = "the projections are blank"
+    else:
+        focal = geometry.source_to_detector / geometry.pixel_size[1] if isinstance(geometry, DivergentBeam) else None
+        sinogram = _Sinogram(samples / np.abs(samples).max(), angles, focal, differential)
+        paired = sinogram.opposites((columns - 1) / 2)[2].mean(1).sum() >= MIN_PAIRS
+        center = _from_opposites(sinogram) if paired else _from_seam(sinogram)
+    if center is None:
+        raise ValueError(f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center.")
+    return center
+
+
+@dataclass(frozen=True)
+class _Sinogram:
+    samples: NDArray[Any]  # (view, column)
+    angles: Floats  # ascending
+    focal: float | None  # from a point source to the detector, in columns
+    differential: bool
+
+    def fan_angles(self, center: float) -> Floats:
+        """Of rays evenly spread about `center`. Among those, moving the axis is a plain shift, as in parallel beam."""
+        return (np.arange(self.samples.shape[1]) - center) / self.focal if self.focal else np.zeros(1)
+
+    def parallel(self, angles: Floats, center: float) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Parallel views at these angles, and where they were measured."""
+        views, columns = self.samples.shape
+        fan, start = self.fan_angles(center), self.angles[0] - 1e-6
+        wanted = start + np.mod(angles[:, None] + fan - start, 2 * np.pi)
+        known = np.append(self.angles, self.angles[0] + 2 * np.pi)
+        place = np.interp(wanted, known, np.arange(views + 1))
+        bridged = np.diff(known) < 4 * np.ptp(self.angles) / views
+        bridged[-1] = full_circle(self.angles)
+        view = np.minimum(place.astype(int), views - 1)
+        share = (place - view).astype(np.float32)
+        measured = bridged[view] | (np.abs(share - 0.5) > 0.499)
+        if not self.focal:
+            low, high = self.samples[view[:, 0]], self.samples[(view[:, 0] + 1) % views]
+            return low + share * (high - low), np.broadcast_to(measured, low.shape)
+        column = center + self.focal * np.tan(np.clip(fan, -1.5, 1.5))
+        looped = np.concatenate([self.samples, self.samples[:1]])
+        result = ndimage.map_coordinates(looped, np.broadcast_arrays(place, column), order=1, mode="nearest")
+        return result, measured & (column >= 0) & (column <= columns - 1)
+
+    def opposites(self, center: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_], NDArray[np.bool_]]:
+        """Parallel views, those half a turn later, and where each was measured."""
+        fan = np.abs(self.fan_angles(center)).max()
+        last = np.inf if full_circle(self.angles) else self.angles[-1] - np.pi + fan
+        angles = self.angles[(self.angles <= last + 1e-6) & (self.angles < self.angles[0] + np.pi - 1e-6)]
+        angles = angles[:: len(angles) // MAX_PAIRS + 1]
+        (first, here), (second, there) = self.parallel(angles, center), self.parallel(angles + np.pi, center)
+        return first, second, here, there
+
+    def column(self, position: float, center: float) -> float:
+        """The detector's column of a position in the parallel views about `center`."""
+        return float(center + self.focal * np.tan((position - center) / self.focal) if self.focal else position)
+
+
+def _from_opposites(sinogram: _Sinogram) -> float | None:
+    columns = sinogram.samples.shape[1]
+    center = (columns - 1) / 2
+    for _ in range(4):  # a fan's rebinning depends a little on the centre
+        pairs, blur = sinogram.opposites(center), 1.5
+        while True:  # edges give the sharpest answer; blur them until they stand out of the noise
+            match, score = _mirror_match(*pairs, blur, sinogram.differential)
+            peak = int(np.argmax(score))
+            if match[peak] > 0.8 or 2 * blur > columns / 40:
+                break
+            blur *= 2
+        if match[peak] < MIN_MATCH or not 0 < peak < len(match) - 1:
+            return None
+        low = max(peak - 2 * round(blur), 1)
+        peak = low + int(np.argmax(match[low : min(peak + 2 * round(blur), len(match) - 2) + 1]))
+        left, top, right = match[peak - 1 : peak + 2]
+        position = (peak + np.clip((right - left) / max(2 * (2 * top - left - right), 1e-12), -1, 1)) / 2
+        previous, center = center, sinogram.column(position, center)
+        if not sinogram.focal or abs(center - previous) < 1:
+            break
+    return center
+
+
+def _from_seam(sinogram: _Sinogram) -> float | None:
+    """Half a turn has no opposite rays, but it must run on smoothly into its own mirror image."""
+    samples, angles = sinogram.samples, sinogram.angles
+    columns = samples.shape[1]
+    near = len(angles) // 100 + 1
+    opposite = int(np.argmin(np.abs(angles - angles[0] - np.pi))) + 1
+    first, last = samples[:near].mean(0)[None], samples[max(opposite - near, 0) : opposite].mean(0)[None]
+    everywhere = np.ones(first.shape, bool)
+    score = _mirror_match(first, last, everywhere, everywhere, max(columns / 60, 1), sinogram.differential)[1]
+    peaks = np.flatnonzero((score == ndimage.maximum_filter1d(score, columns // 8)) & (score > 0))
+    best, agreement = None, MIN_MATCH
+    for guess in [*(peaks[np.argsort(-score[peaks])[:3]] / 2), (columns - 1) / 2]:
+        views, kept = samples, angles
+        if sinogram.focal:
+            reach = min(guess, columns - 1 - guess) / sinogram.focal
+            kept = np.linspace(angles[0] + reach, angles[-1] - reach, len(angles))
+            views = sinogram.parallel(kept, guess)[0]
+        found = seam_center(views, kept, guess, -1 if sinogram.differential else 1)
+        if found.error < MAX_ERROR and found.agreement > agreement:
+            best, agreement = sinogram.column(found.center, guess), found.agreement
+        if agreement > 0.9:
+            break
+    return best
+
+
+def _mirror_match(
+    first: NDArray[Any], second: NDArray[Any], here: NDArray[Any], there: NDArray[Any], blur: float, differential: bool
+) -> tuple[Floats, Floats]:
+    """For an axis at each half column: how well the slopes of two sets of views mirror each other, and a score.
+
+    The score also asks for a wide overlap, since a narrow one can match by chance. `here` and `there` are masks.
+    """
+    columns = first.shape[1]
+    size, radius = fft.next_fast_len(2 * columns), round(2.5 * blur)
+    spectra = []
+    for views, mask in ((first, here), (second, there)):
+        slope = ndimage.gaussian_filter1d(views, blur, order=int(not differential), radius=radius)
+        inside = ndimage.minimum_filter1d(mask.astype(np.float32), 2 * radius + 1, mode="constant")
+        slope *= inside
+        spectra.append(fft.rfft(np.stack([slope, slope**2, inside]), size))
+    (a, a_squared, a_mask), (b, b_squared, b_mask) = spectra
+    products = (-2 * a * b, a_squared * b_mask + a_mask * b_squared, a_mask * b_mask)
+    cross, energy, count = (fft.irfft(each.sum(0, dtype=complex), size)[: 2 * columns - 1] for each in products)
+    match = cross / (np.abs(energy) + 1e-4 * energy.max() + 1e-30)
+    overlap = columns - np.abs(np.arange(2 * columns - 1) - (columns - 1))
+    enough = (overlap - 2 * radius >= max(MIN_OVERLAP * columns / 2, 4)) & (count > 0.5)
+    return match, np.where(enough, match * (np.abs(energy) / (energy.max() + 1e-30)) ** 0.1, -1)

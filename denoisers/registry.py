@@ -11,8 +11,10 @@ if TYPE_CHECKING:
 
 # Name to "module:factory". Nothing is imported until it is asked for.
 BUILT_IN = {
-    "insidenet": "denoisers.insidenet:nonexpansive",
-    "insidenet-gated": "denoisers.insidenet:gated",
+    "bm3d": "denoisers.bm3d:BM3D",
+    "insidenet": "denoisers.insidenet.model:NonexpansiveINSIDEnet.load",
+    "insidenet-gated": "denoisers.insidenet.model:GatedINSIDEnet.load",
+    "unet": "denoisers.unet:UNet.load",
     "tv": "denoisers.tv:TotalVariation",
 }
 

@@ -13,8 +13,7 @@ from pnp.files.series import Series, grouped, ordered, tiff_files
 from pnp.files.tiffs import calibration, read_tiffs
 from pnp.scan import Frames
 
-FEW = 8  # frames; fewer are not a scan while there is anything else
-_RESULTS = re.compile(r"(rec|recon\w*|slices?|volumes?|previews?|thumb\w*)\b", re.I)
+_RESULTS = {"rec", "recon", "reco", "reconstruction", "slice", "slices", "volume", "preview", "thumbnails"}
 
 
 def read_tiff_file(path: Path, found: Found) -> None:
@@ -60,17 +59,12 @@ def store_views(views: Series, found: Found, others: list[Series]) -> None:
     stride = np.gcd.reduce(np.diff(places))
     gaps = np.flatnonzero(np.diff(places) > stride)
     if 0 < len(gaps) < len(counter) / 2:  # more, and the numbers are times or angles
-        missing = listed(f"between {counter[gap]} and {counter[gap + 1]}" for gap in gaps)
+        ends = [dict.fromkeys((counter[gap] + stride, counter[gap + 1] - stride)) for gap in gaps]
+        missing = f"umber {listed(' to '.join(map(str, each)) for each in ends)} of {views.name} is missing"
         if len(frames) != len(counter) or found.options.steps or (found.options.axes or "view")[:4] != "view":
-            raise ValueError(f"files of {views.name} are missing {missing}; put them back.")
-        found.fields["view_numbers"] = numbers = (places - places[0]) // stride
-        lost = [
-            str(counter[gap] + stride)
-            if numbers[gap + 1] - numbers[gap] == 2
-            else f"{counter[gap] + stride} to {counter[gap + 1] - stride}"
-            for gap in gaps
-        ]
-        found.notes.append(f"Number {listed(lost)} of {views.name} is missing; the others keep their angles.")
+            raise ValueError(f"n{missing}; put it back.")
+        found.fields["view_numbers"] = (places - places[0]) // stride
+        found.notes.append(f"N{missing}; the others keep their angles.")
 
 
 def named_tiffs(name: str, folder: Path, found: Found) -> Frames:
@@ -91,15 +85,16 @@ def _match(name: str, folder: Path, inside_first: bool = False) -> list[Path]:
 
 
 def _largest(groups: dict[str, list[Path]], description: str) -> str:
-    if not groups:
-        raise ValueError(f"it holds no {description}; name the scan's own file or folder.")
-    sizes = {name: len(paths) if len(paths) >= FEW else _count_frames(paths) for name, paths in groups.items()}
-    names = sorted(groups, key=lambda name: -sizes[name])
-    scans = [name for name in names if sizes[name] >= FEW or not role(name, names[0])]
-    scans = [name for name in scans if not _RESULTS.search(" ".join(words(name)).replace("_", " "))] or scans
-    scans = [name for name in scans if not role(name) and sizes[name] >= min(FEW, sizes[names[0]])] or [
-        name for name in scans if not role(name, scans[0])
-    ]
+    """The longest series that is not called flats, darks or results, unless another could be the scan as well."""
+    names = [name for name in groups if not _RESULTS & set(words(name))] or list(groups)
+    sizes = {name: _count_frames(groups[name]) for name in names}
+    longest = max(sizes.values(), default=0)
+    long = sorted(
+        (name for name in names if sizes[name] >= max(longest / 20, min(longest, 3))), key=lambda n: -sizes[n]
+    )
+    shared = " ".join(word for word in words(" ".join(long[:1])) if all(word in words(name) for name in long))
+    if not (scans := [name for name in long if not role(name, shared)]):
+        raise ValueError(f"it holds no {description} that could be projections; name the scan's own file or folder.")
     if len(scans) > 1 and 2 * sizes[scans[1]] >= sizes[scans[0]]:
         raise ValueError(f"it holds several series ({listed(scans)}); choose one with --projections and a pattern.")
     return scans[0]
@@ -109,7 +104,7 @@ def _count_frames(paths: list[Path]) -> int:
     try:
         return len(paths) * len(read_tiffs(paths[:1]))
     except ValueError:  # a stray screenshot is no obstacle, and a file that is needed is opened again
-        return len(paths) if paths[0].stat().st_size < 2**24 else FEW
+        return len(paths)
 
 
 def _references(key: str, groups: dict[str, list[Path]], views: Series, folder: Path, found: Found) -> list[Series]:
@@ -157,12 +152,12 @@ def _place_flats(flats: list[Series], views: Series, found: Found) -> None:
 
 
 def _notice_sinograms(name: str, found: Found) -> None:
-    if re.search(r"\bsino", " ".join(words(name))) and len(found.fields["projections"].shape) == 3:
-        if not found.options.axes:
-            if found.fields.pop("view_numbers", None) is not None:
-                raise ValueError(f"sinograms are missing, which would shift the slices. {found.notes[-1]}")
-            found.axes["projections"] = "row,view,column"
-            found.notes.append("By their name, the images were taken as sinograms; --axes says otherwise.")
+    if found.options.axes or len(found.fields["projections"].shape) != 3 or " sino" not in " ".join(["", *words(name)]):
+        return
+    if "view_numbers" in found.fields:
+        raise ValueError("some of its numbered sinograms are missing, which would shift the slices; put them back.")
+    found.axes["projections"] = "row,view,column"
+    found.notes.append("By their name, the images were taken as sinograms (--axes says otherwise).")
 
 
 def _span(paths: list[Path]) -> str:

@@ -2,23 +2,23 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, optimize
+from scipy import ndimage
 
 from pnp.scan import Frames, Scan
 
 Floats = NDArray[np.float64]
-SEAM = 4  # views on each side of the point where a scan closes
+SEAM = 5  # views on each side of the point where a scan closes
 
 
 def ends_at_stop(scan: Scan, span: float, count: int, notes: list[str]) -> bool:
     """Whether the last of `count` evenly spaced views is `span` from the first, and not one step short of that."""
     half_turns = abs(span) / np.pi
     closes = np.isclose(half_turns, round(half_turns)) and (round(half_turns) % 2 == 0 or not scan.source_to_axis)
-    included, excluded = 1.0, 1.0
-    if closes and scan.projections.shape[0] >= 2 * SEAM and scan.projections.shape[-1] >= 16:
-        included, excluded = _seam_misfits(scan, abs(span) / count, mirrored=round(half_turns) % 2 == 1)
-    if min(included, excluded) < 0.7 * max(included, excluded):
-        endpoint = included < excluded
+    gap, error = 0.5, np.inf
+    if closes and scan.projections.shape[0] >= 2 * SEAM and scan.projections.shape[-1] >= 32:
+        gap, error = _seam_gap(scan, abs(span) / count, mirrored=round(half_turns) % 2 == 1)
+    if abs(gap - 0.5) > 2 * error + 0.1:
+        endpoint = gap < 0.5
         reason = "it repeats the first" if endpoint else "it does not repeat the first"
     else:
         endpoint = _digits(span / max(count - 1, 1)) < _digits(span / count)
@@ -33,32 +33,33 @@ def _digits(step: float) -> int:
     return next((digits for digits in range(6) if abs(degrees - round(degrees, digits)) < 1e-9), 6)
 
 
-def _seam_misfits(scan: Scan, step: float, mirrored: bool) -> list[float]:
-    """How far the pixels are from smooth curves through the last and first views, with no step between them and one."""
+def _seam_gap(scan: Scan, step: float, mirrored: bool) -> tuple[float, float]:
+    """How many steps the object turns from the last view on to the first, and the standard error of that.
+
+    The outer views show the pattern in which turning changes the image. Projected on it, the change across the seam is
+    compared with that of the steps on either side. No view serves twice, so noise adds no bias.
+    """
     views, rows = scan.projections.shape[0], scan.projections.shape[-2]
     frames = _transmission(scan, np.r_[views - SEAM : views, :SEAM], slice(rows // 8, rows - rows // 8), 16, 512)
-    frames /= np.abs(frames).mean((1, 2), keepdims=True) + 1e-30  # the beam drifts
     width = frames.shape[-1]
     frames = ndimage.gaussian_filter1d(frames, np.clip(step * width / 2, 1.5, width / 16), axis=-1)  # a step's motion
-    last, first = frames[:SEAM], frames[SEAM:]
-
-    def misfit(gap: int, before: Floats, after: Floats) -> float:
-        times = np.r_[np.arange(1 - SEAM, 1) - gap, :SEAM]
-        series = np.concatenate([before, after]).reshape(2 * SEAM, -1)
-        return float(np.mean((np.linalg.svd(np.vander(times, 4))[0][:, 4:].T @ series) ** 2))
-
-    if not mirrored:
-        return [misfit(gap, last, first) for gap in (0, 1)]
-    # Half a turn on, a view is mirrored about the axis, whose place is one more unknown.
-    shift = _mirror_match(first[0], last[-1], np.ones((2, *first[0].shape), bool))[1]
-    kept = np.s_[..., max(shift, 0) + 3 : width + min(shift, 0) - 3]
-
-    def shifted_misfit(by: float, gap: int) -> float:
-        return misfit(gap, ndimage.shift(last[..., ::-1], (0, 0, by), mode="nearest")[kept], first[kept])
-
-    reach = 2 + step * width / 2
-    search = {"bounds": (shift - reach, shift + reach), "method": "bounded"}
-    return [optimize.minimize_scalar(shifted_misfit, args=(gap,), **search).fun for gap in (0, 1)]
+    if mirrored:  # half a turn on, a view is mirrored about the axis
+        shift = _mirror_match(frames[SEAM], frames[SEAM - 1], np.ones((2, *frames.shape[1:]), bool))[1]
+        frames[:SEAM] = np.roll(frames[:SEAM, :, ::-1], shift, -1)
+        frames = frames[..., max(shift, 0) : width + min(shift, 0)]
+    before, after = frames[: SEAM - 2].mean(0), frames[SEAM + 2 :].mean(0)
+    still = (before + after) / 2
+    # What is not turning: the beam's drift, and the part of a pixel by which the axis was missed.
+    others = [np.ones_like(still), still, *([np.gradient(still, axis=-1)] if mirrored else [])]
+    basis = np.stack(others, -1).reshape(-1, len(others))
+    changes = np.stack([after - before, *np.diff(frames[SEAM - 2 : SEAM + 2], axis=0)], -1).reshape(-1, 4)
+    changes -= basis @ np.linalg.lstsq(basis, changes)[0]
+    products = (changes[:, :1] * changes[:, 1:]).reshape(*still.shape, 3).sum(0)
+    earlier, seam, later = np.array([part.sum(0) for part in np.array_split(products, 24)]).T
+    if (unit := np.mean(earlier + later) / 2) <= 1e-9 * np.abs(products).sum() + 1e-12 * np.sum(still**2):
+        return 0.5, np.inf
+    gap = seam.mean() / unit
+    return gap, np.std(seam - gap * (earlier + later) / 2) / np.sqrt(len(seam)) / unit
 
 
 def turns_backwards(scan: Scan, notes: list[str]) -> bool:
@@ -141,8 +142,11 @@ def check_order(frames: Frames) -> None:
     ramp = np.polyval(np.polyfit(range(len(sample)), spreads[0], 1), range(len(sample)))  # a beam that fades
     changes = np.var(spreads[0] - ramp)
     for axis in (1, 2):
-        if frames.shape[axis] >= 16 and changes > max(0.15 * sample.var(), 25 * spreads[axis].var()):
+        if frames.shape[axis] < 16 or changes <= max(0.05 * sample.var(), 25 * spreads[axis].var()):
+            continue
+        moving = np.moveaxis(sample - sample.mean(axis, keepdims=True), axis, 0)
+        if np.mean(moving[1:] * moving[:-1]) > 0.02 * sample.var():  # things move along it, unlike along a rod's rows
             raise ValueError(
-                f"of its axes {frames.shape}, number {axis + 1} looks like the views, but the order must be (view, row, "
-                "column). State the order, whichever it is, as in --axes row,view,column or --axes column,view."
+                f"its {('rows', 'columns')[axis - 1]} look like the views, but the axes {frames.shape} must be (view, "
+                "row, column). State their order, whichever it is, as in --axes row,view,column or column,view."
             )

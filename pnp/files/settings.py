@@ -29,12 +29,7 @@ def complete(scan: Scan, options: ReadingOptions) -> Scan:
             raise ValueError(f"there are 0 angles for {scan.projections.shape[0]} views; give them with --angles.")
         if np.ptp(scan.angles) == 0:
             raise ValueError(f"all {len(scan.angles)} views are at one angle; give the right ones with --angles.")
-        lengths = {name: getattr(scan, name) for name in ("source_to_axis", "source_to_detector", "pixel_size")}
-        if not (scan.source_to_axis or scan.source_to_detector):
-            return scan
-        if missing := [f"--{name.replace('_', '-')}" for name, value in lengths.items() if not value]:
-            raise ValueError(f"a fan or cone beam also needs {' and '.join(missing)}.")
-        if scan.reversed_rotation is None:
+        if scan.reversed_rotation is None and scan.source_to_detector and scan.pixel_size:
             notes = list(scan.notes)
             return _turned(scan, turns_backwards(scan, notes), notes=tuple(notes))
         return scan
@@ -82,7 +77,7 @@ def _turned(scan: Scan, backwards: bool, **changes: Any) -> Scan:
 
 def _angles(scan: Scan, name: str, found: Found) -> NDArray[np.float64]:
     if not _is_external(scan, name):
-        raise ValueError(f"angles = {name!r} is not START:STOP, a file, or a dataset that was named as it was read.")
+        raise ValueError(f"angles = {name!r} is not START:STOP, nor a file, nor a dataset given to read_scan.")
     places = np.arange(scan.projections.shape[0]) if scan.view_numbers is None else scan.view_numbers
     if ends := _RANGE.fullmatch(name):
         return _spaced(scan, np.array(ends.groups(), np.float64), places, found)

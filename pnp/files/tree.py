@@ -1,8 +1,8 @@
 """A scan among the named arrays of an HDF5 or MATLAB file."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 import h5py
@@ -91,13 +91,13 @@ class Tree:
 
     def near(self, anchor: str, paths: Iterable[str] | None = None) -> list[str]:
         """The paths in the same top group as `anchor`, or in none, the closest to it first."""
-        top = anchor.split("/")[0]
+        top, groups = anchor.split("/")[0], [f"{group}/" for group in PurePosixPath("/", anchor).parents]
         kept = [
             path
             for path in (self.arrays if paths is None else paths)
             if path != anchor and ("/" not in anchor or "/" not in path or path.startswith(f"{top}/"))
         ]
-        return sorted(kept, key=lambda path: -os.path.commonprefix([path, anchor]).count("/"))
+        return sorted(kept, key=lambda path: -sum(map(f"/{path}".startswith, groups)))
 
     def distinct(self, paths: Iterable[str]) -> list[str]:
         """The first of the paths that lead to each array."""

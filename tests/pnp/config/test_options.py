@@ -1,0 +1,25 @@
+import pytest
+
+import pnp
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("pixelsize = 0.1", "no setting 'pixelsize'; did you mean 'pixel_size'"),
+        ("source_to_axis = -3", "source_to_axis = -3: Input should be greater than 0"),
+        ("pixel_size = nan", "pixel_size = nan"),
+        ("axes = 'view,view'", "axes = 'view,view': name view and column"),
+        ("format_version = 2", "format_version is 2"),
+        ("angles = 0:180", "not UTF-8 TOML.*line 1"),
+    ],
+)
+def test_a_bad_config_names_the_file_and_the_key(tmp_path, content, message):
+    (tmp_path / "run.toml").write_text(content)
+    with pytest.raises(ValueError, match=rf"run\.toml: .*{message}"):
+        pnp.Config.load(tmp_path / "run.toml")
+
+
+def test_flags_override_a_file_saved_on_windows(tmp_path):
+    (tmp_path / "run.toml").write_bytes(b"\xef\xbb\xbfformat_version = 1\r\npixel_size = 0.1\r\nangles = '0:180'\r\n")
+    assert pnp.Config.load(tmp_path / "run.toml", pixel_size="0.2") == pnp.Config(pixel_size=0.2, angles="0:180")

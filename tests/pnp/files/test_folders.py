@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import tifffile
+
+import pnp
+
+
+@pytest.fixture
+def put(tmp_path):
+    def write(pattern, numbers, value=None):
+        for number in numbers:
+            (path := tmp_path / pattern.format(number)).parent.mkdir(exist_ok=True, parents=True)
+            tifffile.imwrite(path, np.full((2, 5), number if value is None else value, np.int16))
+
+    return write
+
+
+def values(frames):
+    return frames[..., 0, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("views", "flats", "darks", "scan"),
+    [
+        ("img_{}.tif", "ob_{:05}.tif", "dc_{:05}.tif", "."),
+        ("white_oak_{:04}.tif", "white_oak_flat_{}.tif", "white_oak_dark_{}.tif", "."),
+        ("s2_{:03}.tiff", "Flats/s2_{:03}.tiff", "DarkField/s2_{:03}.tiff", "."),
+        ("tomo/{}.tif", "open_beam/{}.tif", "dark/{}.tif", "."),
+        ("tomo/{}.tif", "flat/{}.tif", "dark/{}.tif", "tomo"),
+        ("scan_{:06}.tif", "io{:06}.tif", "di{:06}.tif", "."),
+    ],
+)
+def test_flats_and_darks_are_found_and_strays_named(put, tmp_path, views, flats, darks, scan):
+    put(views, range(12))
+    put(flats, range(20), 900)
+    put(darks, [1], 7)
+    put(views.replace(".tif", "_180deg.tif"), [0], -1)
+    put("recon/slice_{}.tif", range(30))
+    (tmp_path / scan / "._img_3.tif").write_text("resource fork")
+    read = pnp.read_scan(tmp_path / scan)
+    assert (values(read.projections), values(read.flats), values(read.darks)) == (list(range(12)), [900] * 20, [7])
+    assert "_180deg.tif" in read.notes[-1]
+
+
+def test_a_missing_file_is_reported_and_the_others_keep_their_angles(put, tmp_path):
+    kept = [number for number in range(1, 19) if number not in (5, 11, 12)]
+    put("img_{}.tif", kept)
+    np.savetxt(tmp_path / "all.txt", np.arange(0, 180, 10))
+    for angles in "0:180", "all.txt":
+        scan = pnp.read_scan(tmp_path, angles=angles)
+        np.testing.assert_allclose(np.rad2deg(scan.angles), 10 * (np.array(kept) - 1))
+        assert "Number 5, 11 to 12 of img_# is missing" in scan.notes[1]
+
+
+def test_flats_on_the_projections_counter_are_no_gap(put, tmp_path):
+    put("proj_{}.tif", [*range(2, 8), *range(9, 15)])
+    put("flat_{}.tif", [0, 1, 8, 15])
+    scan = pnp.read_scan(tmp_path)
+    assert (scan.view_numbers, scan.flat_positions.tolist()) == (None, [0, 0, 6, 12])
+
+
+def test_flats_before_and_after(put, tmp_path):
+    put("p{}.tif", range(10))
+    put("flat_after_{}.tif", range(2), 80)
+    put("flat_before_{}.tif", range(1), 90)
+    scan = pnp.read_scan(tmp_path)
+    assert (values(scan.flats), scan.flat_positions.tolist()) == ([90, 80, 80], [0, 10, 10])
+
+
+def test_angles_in_the_names_give_the_order(put, tmp_path):
+    put("at_{:.1f}deg.tif", range(-50, 50, 10))
+    assert values(pnp.read_scan(tmp_path).projections) == list(range(-50, 50, 10))
+
+
+def test_two_scans_need_a_pattern_and_twins_are_refused(put, tmp_path):
+    put("a_{}.tif", range(10), 1)
+    put("b_{}.tif", range(9), 2)
+    with pytest.raises(ValueError, match=r"several series \(a_#, b_#\)"):
+        pnp.read_scan(tmp_path)
+    scan = pnp.read_scan(tmp_path, projections="b_*", flats="a_[01].tif")
+    assert (values(scan.projections), values(scan.flats)) == ([2] * 9, [1, 1])
+    put("b_{:02}.tif", [3])
+    with pytest.raises(ValueError, match=r"b_03\.tif, b_3\.tif have the same number"):
+        pnp.read_scan(tmp_path, projections="b_*")
+
+
+@pytest.mark.parametrize(
+    "name", ["p_{view}_{step}.tif", "step{step}_p{view}.tif", "step_{step}/p{view}.tif", "p{n}.tif"]
+)
+def test_stepping_series(put, tmp_path, name):
+    for view, step in np.ndindex(11, 4):
+        put(name.format(view=view, step=step, n=4 * view + step), [10 * view + step])
+    put("ref_{}.tif", range(8))
+    scan = pnp.read_scan(tmp_path, steps=4 if "{n}" in name else None, angles="0:110")
+    assert values(scan.projections) == (10 * np.arange(11)[:, None] + np.arange(4)).tolist()
+    assert (values(scan.flats), len(scan.angles)) == ([[0, 1, 2, 3], [4, 5, 6, 7]], 11)
+    (tmp_path / name.format(view=3, step=1, n=13)).unlink()
+    with pytest.raises(ValueError, match=r"view 3 lacks|number 13 of p# is missing"):
+        pnp.read_scan(tmp_path, steps=4 if "{n}" in name else None)
+
+
+def test_single_tiff_files(tmp_path):
+    path, stack = tmp_path / "a.tif", np.arange(360, dtype=np.uint16).reshape(4, 3, 6, 5)
+    tifffile.imwrite(path, stack, imagej=True, resolution=(0.1, 0.1), metadata={"axes": "TZYX", "unit": "micron"})
+    scan = pnp.read_scan(path)
+    np.testing.assert_array_equal(scan.projections, stack)
+    assert scan.pixel_size == pytest.approx((0.01, 0.01))
+    for compression in None, "zlib":
+        tifffile.imwrite(path, stack[0], photometric="rgb", planarconfig="separate", compression=compression)
+        np.testing.assert_array_equal(pnp.read_scan(path).projections[:, 1:], stack[0, :, 1:])
+    tifffile.imwrite(path, np.zeros((5, 6, 3), np.uint8))
+    with pytest.raises(ValueError, match="not colour"):
+        pnp.read_scan(path)

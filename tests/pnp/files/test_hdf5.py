@@ -1,0 +1,132 @@
+import dataclasses
+
+import h5py
+import numpy as np
+import pytest
+
+import pnp
+from pnp.files import write_scan
+
+
+def test_nxtomo_places_its_flats_and_leaves_out_marked_frames(save, truth):
+    path, _ = save("nxtomo")
+    assert pnp.read_scan(path).flat_positions.tolist() == [0, 36]
+    with h5py.File(path, "r+") as file:
+        detector = file["scan 7/instrument/detector"]
+        detector["image_key"][3] = 3
+        detector["image_key_control"] = np.where(np.arange(40) == 38, -1, detector["image_key"])
+    scan = pnp.read_scan(path)
+    np.testing.assert_array_equal(scan.projections, truth.counts[1:-1])
+    np.testing.assert_allclose(np.rad2deg(scan.angles), truth.degrees[1:-1])
+    assert path.with_name("frames.h5") in scan.sources
+
+
+def test_a_distant_source_is_a_parallel_beam(save):
+    path, _ = save("nxtomo")
+    with h5py.File(path, "r+") as file:
+        file["scan 7/instrument/source/distance"][()] = -145
+    scan = pnp.read_scan(path)
+    assert (scan.source_to_axis, scan.pixel_size[1]) == (None, pytest.approx(0.5 / (1 + 24 / 145000)))
+
+
+def test_a_needed_link_that_is_missing_is_named(save):
+    path, _ = save("nxtomo")
+    with h5py.File(path, "r+") as file:
+        del file["scan 7/sample/rotation_angle"]
+        file["scan 7/sample/rotation_angle"] = h5py.ExternalLink("stage.h5", "/theta")
+    with pytest.raises(ValueError, match=r"rotation_angle links to /theta in stage\.h5, which is missing"):
+        pnp.read_scan(path)
+    assert len(pnp.read_scan(path, angles="0:360").angles) == 36
+    path.with_name("frames.h5").unlink()
+    with pytest.raises(ValueError, match=r"detector/data links to /frames in frames\.h5, which is missing"):
+        pnp.read_scan(path)
+
+
+def test_a_virtual_dataset_does_not_read_its_missing_source_as_zeros(save, truth):
+    source, _ = save("plain hdf5")
+    layout = h5py.VirtualLayout((48, 3, 36), "u2")
+    layout[:] = h5py.VirtualSource(source.name, "a", (48, 3, 36))
+    with h5py.File(path := source.with_name("virtual.h5"), "w") as file:
+        file.create_virtual_dataset("exchange/data", layout)
+    np.testing.assert_array_equal(pnp.read_scan(path).projections, truth.counts.T)
+    source.unlink()
+    with pytest.raises(ValueError, match=r"from a in scan\.hdf, which is missing"):
+        pnp.read_scan(path)
+
+
+def test_two_entries_need_a_choice(save, truth):
+    path, _ = save("nxtomo")
+    with h5py.File(path, "r+") as file:
+        file.copy("scan 7", "scan 8", expand_external=False)
+        del file["scan 8/instrument/detector/data"]
+        file["scan 8/instrument/detector/data"] = np.ones((40, 3, 48))
+        file["scan 8/sample/rotation_angle"][:] *= 0.5
+    with pytest.raises(ValueError, match=r"--projections; its images are scan 7/.*, scan 8/"):
+        pnp.read_scan(path)
+    scan = pnp.read_scan(path, projections="/scan 8/instrument/detector/data")
+    np.testing.assert_allclose(np.rad2deg(scan.angles), truth.degrees / 2)
+
+
+def test_nxtomophase(tmp_path):
+    steps = np.random.default_rng(0).integers(0, 999, (6, 4, 2, 5))
+    with h5py.File(tmp_path / "scan.nxs", "w") as file:
+        entry = file.create_group("entry")
+        entry["definition"] = "NXtomophase"
+        entry["instrument/sample/data"] = steps
+        entry["instrument/sample/sequence_number"] = 5 + np.arange(24).reshape(6, 4)
+        entry.create_dataset("instrument/sample/x_pixel_size", data=75.0).attrs["units"] = "microns"
+        entry["instrument/bright_field/data"] = steps[:2].reshape(8, 2, 5)
+        entry["instrument/bright_field/sequence_number"] = [1, 2, 3, 4, 29, 30, 31, 32]
+        entry["instrument/dark_field/data"] = steps[0, :1]
+        entry.create_dataset("sample/rotation_angle", data=np.arange(6) * 30).attrs["units"] = "degree"
+        entry["data/data"] = entry["instrument/sample/data"]
+    scan = pnp.read_scan(tmp_path / "scan.nxs")
+    for read, stored in (scan.projections, steps), (scan.flats, steps[:2]), (scan.darks, steps[0, :1]):
+        np.testing.assert_array_equal(read, stored)
+    assert (scan.flat_positions.tolist(), scan.pixel_size) == ([0, 6], (0.075, 0.075))
+    assert scan.angles[3] == pytest.approx(np.pi / 2)
+
+
+def test_data_exchange_metadata(save, truth):
+    path, _ = save("exchange")
+    with h5py.File(path, "r+") as file:
+        instrument = file["measurement/instrument"]
+        del instrument["detector/actual_pixel_size_x"]
+        instrument.update({"detector/pixel_size_x": 6.5e-6, "detector/binning_x": 2, "detector/binning_y": 2})
+        instrument.update({"detection_system/objective/magnification": 10, "monochromator/energy": 3.204e-15})
+        file["exchange/theta_white"] = [0, 350]
+    scan = pnp.read_scan(path)
+    assert (*scan.pixel_size, scan.energy) == pytest.approx((0.0013, 0.0013, 20), rel=1e-3)
+    assert scan.flat_positions.tolist() == [0, 36]
+    with h5py.File(path, "r+") as file:
+        file["measurement/instrument/detector/pixel_size_x"][()] = 6.5
+        file["measurement/instrument/interferometer/number_of_grid_steps"] = 2
+    scan = pnp.read_scan(path)
+    assert (scan.pixel_size, scan.projections.shape, scan.flats.shape) == (None, (18, 2, 3, 48), (1, 2, 3, 48))
+    assert "6.5 has no known unit" in scan.notes[0]
+
+
+@pytest.mark.parametrize("steps", [(), (4,), (1,)])
+def test_a_written_scan_keeps_every_field(tmp_path, steps):
+    rng = np.random.default_rng(0)
+    scan = pnp.Scan(
+        projections=rng.random((6, *steps, 2, 5), np.float32),
+        flats=rng.integers(0, 99, (2, *[4] * len(steps), 2, 5)),
+        darks=rng.random((2, 5)),
+        flat_positions=[0, 6],
+        angles=np.arange(6) / 2,
+        pixel_size=(0.1, 0.2),
+        source_to_axis=100,
+        source_to_detector=150,
+        center=2.25,
+        center_row=0.0,
+        energy=46,
+        step_phases=rng.random((6, *steps)),
+        sensitivity=-0.004,
+        notes=("One.", "Two."),
+    )
+    write_scan(tmp_path / "scan.h5", scan)
+    read = pnp.read_scan(tmp_path / "scan.h5")
+    assert read.notes == scan.notes
+    for field in dataclasses.fields(scan)[:13]:
+        np.testing.assert_allclose(np.asarray(getattr(read, field.name)), getattr(scan, field.name), strict=True)

@@ -1,0 +1,1 @@
+"""Training the networks: synthetic objects, noise, pairs and the loop."""

@@ -19,7 +19,10 @@ from .api import to_astra as to_astra
 from .api import to_tomosipo as to_tomosipo
 from .api import vector_geometry as vector_geometry
 from .config import Config as Config
+from .config.simulation import Simulation as Simulation
 from .files.reader import read_scan as read_scan
+from .grating.retrieval import retrieve as retrieve
 from .scan import Scan as Scan
+from .simulation.scanner import simulate as simulate
 
 __version__: str

@@ -1,0 +1,1 @@
+"""Grating interferometry: from phase-stepping counts to the signals that are reconstructed."""

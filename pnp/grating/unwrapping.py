@@ -1,0 +1,102 @@
+"""Undo the wraps of the differential phase, with the absorption as a guide.
+
+Where one material meets air, the differential phase is a fixed multiple of the absorption's slope. The guide only ever
+chooses whole turns, so the phase keeps its own contrast and noise.
+"""
+
+import itertools
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from pnp.grating.curves import wrap
+
+SAMPLE = 2**17  # pixels that the guide's factor is estimated from
+SMOOTH = np.bartlett(13)[1:-1] / 6
+SIGNIFICANCE = 8  # a slope's power must exceed its noise's by this factor
+AGREEMENT = 0.3  # the least mean cosine between phase and guide at an edge that is made of the guide's material
+REACH, CORE = 6, 2  # columns on each side of an edge that are compared, and that may change
+
+
+def guide_slope(absorption: torch.Tensor, variance: torch.Tensor) -> torch.Tensor:
+    """The line integrals' change per column: sharp where that stands out of the noise, and smoothed elsewhere."""
+    fine = _filter(absorption, [-0.5, 0, 0.5])
+    coarse = _filter(fine, SMOOTH)
+    detail = fine - coarse
+    noise = _filter(variance, [0.25, 0, 0.25]) / _filter(detail * detail, [1 / 3] * 3)
+    return coarse + detail * (1 - SIGNIFICANCE * noise).nan_to_num(0).clamp(min=0)
+
+
+def phase_per_slope(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor) -> tuple[float, float]:
+    """The factor that best turns the absorption's slope into `phase` modulo 2 pi, and how much of it that explains."""
+    views, rows, columns = phase.shape
+    lines = max(1, SAMPLE // columns)
+    part = (slice(None, None, -(-views // lines)), slice(None, None, -(-rows * min(views, lines) // lines)))
+    phase, variance = phase[part], variance[part]
+    slope = guide_slope(absorption[part], variance) * phase.isfinite()
+    phase, smooth = phase.nan_to_num(0), _filter(slope, SMOOTH)
+    clearness = (smooth.square() / variance).nan_to_num(0).flatten()
+    clearest = clearness.topk(-(-len(clearness) // 16)).indices
+    found, slopes = phase.take(clearest), slope.take(clearest)
+    if not slopes.any():
+        return 0.0, 0.0
+
+    sizes = torch.logspace(-3, 1.5, 200, device=slope.device) / slopes.square().mean().sqrt()
+    factors = torch.cat([sizes, -sizes])
+    misfit, index = (1 - torch.cos(found - factors[:, None] * slopes)).mean(1).min(0)
+    factor, edges = factors[index], clearest[: len(clearest) // 4 + 1]
+    for _ in range(3):  # noise and blur in the slope bias that search, but cancel once both sides are smoothed
+        unwrapped = factor * slope + wrap(phase - factor * slope)
+        factor = (_filter(unwrapped, SMOOTH) / smooth).take(edges).nanmedian()
+    return float(factor.nan_to_num(0, 0, 0)), float((1 - misfit / (1 - found.cos()).mean()).nan_to_num(0))
+
+
+def unwrap(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor, factor: float) -> torch.Tensor:
+    """`phase` plus whole turns, and the guide where it is NaN. `factor` is from `phase_per_slope`.
+
+    The arrays are (view, row, column), with the views in order of angle; `variance` is that of `absorption`.
+    """
+    guide = factor * guide_slope(absorption, variance)
+    agreement = (guide.abs() > 1) * (torch.cos(phase - guide) - AGREEMENT)
+    guide *= _around(agreement.nan_to_num(0)) >= 0
+    nearest = guide + wrap(phase - guide).nan_to_num(0)
+    return _settle_edges(nearest, factor * absorption, factor**2 * variance, guide)
+
+
+def _settle_edges(
+    phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor, guide: torch.Tensor
+) -> torch.Tensor:
+    """At an edge the guide is blurred by more than pi. There, try all turns, and compare sums in place of slopes."""
+    size, columns = guide.abs(), phase.shape[2]
+    peaks = (size > 1.5) & (size == functional.max_pool1d(size, 2 * (REACH + CORE) + 1, 1, REACH + CORE))
+    peaks[..., 1:] &= ~peaks[..., :-1]
+    peaks[..., :REACH] = peaks[..., max(0, columns - REACH) :] = False
+    window = peaks.flatten().nonzero() + torch.arange(-REACH, REACH + 1, device=phase.device)  # (edge, column)
+    found, expected = phase.take(window), guide.take(window)
+
+    turns = phase.new_tensor(list(itertools.product((0, -1, 1), repeat=2 * CORE + 1)))
+    changes = functional.pad(2 * np.pi * turns, (REACH - CORE,) * 2)  # (candidate, column)
+    summed = changes.cumsum(1) - changes / 2
+    summed -= summed.mean(1, keepdim=True)
+    residual = found.cumsum(1) - found / 2 - absorption.take(window)
+    residual -= residual.mean(1, keepdim=True)
+    of_sums = 1 / (0.5 + variance.take(window).mean(1, keepdim=True))
+    of_slopes = 1 / (1 + expected.diff(dim=1).square().amax(1, keepdim=True))
+    cost = of_sums * (2 * residual @ summed.T + summed.square().sum(1))
+    cost += of_slopes * (2 * (found - expected) @ changes.T + changes.square().sum(1))
+    return phase.put(window, changes[cost.argmin(1)], accumulate=True)
+
+
+def _filter(values: torch.Tensor, taps: list[float] | np.ndarray) -> torch.Tensor:
+    """Correlate along the columns, repeating the end values."""
+    padded, columns = functional.pad(values, (len(taps) // 2,) * 2, mode="replicate"), values.shape[2]
+    result = torch.zeros_like(values)
+    for start in np.flatnonzero(taps):
+        result.add_(padded[..., start : start + columns], alpha=float(taps[start]))
+    return result
+
+
+def _around(values: torch.Tensor) -> torch.Tensor:
+    """The sum over the nearby columns and views."""
+    return _filter(_filter(values, [1] * (2 * REACH + 1)).transpose(0, 2), [1] * 9).transpose(0, 2)

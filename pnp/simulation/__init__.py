@@ -1,0 +1,1 @@
+"""Phantoms, and the scans that a scanner would take of them."""

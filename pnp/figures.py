@@ -1,0 +1,54 @@
+"""The pictures that the commands save. Matplotlib is used without pyplot, so it needs no display."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pnp.files import atomic
+
+LARGEST = 1024  # pixels on a panel's side; a larger slice shows its middle, since scaling it down would hide the noise
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write a PNG that appears only when whole."""
+    with atomic(path) as temporary:
+        figure.savefig(temporary, pil_kwargs={"compress_level": 1})
+
+
+def slices_figure(rows: Sequence[Mapping[str, Any]], units: Sequence[str]) -> Figure:
+    """Rows of titled (y, x) slices. Each row has one grey scale, taken from its last slice."""
+    columns = max(map(len, rows))
+    side = min(max(max(np.shape(image)) for row in rows for image in row.values()), LARGEST)
+    inches = max(side, 320) / 100
+    figure = Figure((columns * (inches + 0.1) + 1, len(rows) * (inches + 0.45)), dpi=100, layout="constrained")
+    for row, unit, axes in zip(rows, units, figure.subplots(len(rows), columns, squeeze=False), strict=True):
+        images = {title: _middle(np.asarray(image)) for title, image in row.items()}
+        low, high = np.quantile([*images.values()][-1], (0.002, 0.998))
+        margin = 0.05 * (high - low)
+        for panel in axes:
+            panel.set_axis_off()
+        for panel, (title, image) in zip(axes, images.items(), strict=False):
+            shown = panel.imshow(image, "gray", vmin=low - margin, vmax=high + margin, interpolation="nearest")
+            panel.set_title(title, fontsize=10, parse_math=False)
+        figure.colorbar(shown, ax=list(axes), label=unit, fraction=0.03, pad=0.01)
+    return figure
+
+
+def curves_figure(curves: Mapping[str, tuple[Any, Any]], across: str, up: str, scale: str = "linear") -> Figure:
+    """Named (x, y) curves in one plot, with the axes' labels."""
+    figure = Figure((6, 4), dpi=100, layout="constrained")
+    panel = figure.subplots()
+    for label, (x, y) in curves.items():
+        panel.plot(x, y, marker=".", label=label)
+    panel.set(xlabel=across, ylabel=up, yscale=scale)
+    panel.grid(alpha=0.3)
+    panel.legend()
+    return figure
+
+
+def _middle(image: np.ndarray) -> np.ndarray:
+    top, left = (max(0, (length - LARGEST) // 2) for length in image.shape)
+    return image[top : top + LARGEST, left : left + LARGEST]

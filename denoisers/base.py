@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from denoisers.noise import estimate_sigma
+from denoisers.noise import as_images, estimate_sigma
 from pnp_runtime.arrays import Array, as_tensor, like
 
 
@@ -37,11 +37,7 @@ class Denoiser(torch.nn.Module, ABC):
 
     def forward(self, image: Array, sigma: float | Array | None = None) -> Array:
         values = as_tensor(image)
-        if values.ndim < 2 or not values.numel():
-            raise ValueError(f"Expected images of shape (..., y, x), but got {tuple(values.shape)}.")
-        images = values.reshape(-1, *values.shape[-2:])
-        if not torch.stack(torch.aminmax(images.detach())).isfinite().all():
-            raise ValueError(f"The image has {int((~images.isfinite()).sum())} values that are NaN or infinite.")
+        images = as_images(values)
         denoiser, level = self.adapt(images.detach()) if sigma is None else (self, _per_image(sigma, len(images)))
         level = level.to(images.device).reshape(-1, 1, 1)
         with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(image, torch.Tensor)):

@@ -9,6 +9,7 @@ import math
 import torch
 
 from denoisers.noise_models import BlockModel, block_model, noise_spectra
+from pnp_runtime.arrays import Array, as_tensor, like
 
 _MOST_BLOCKS = 44  # along each axis
 
@@ -18,10 +19,21 @@ def estimate_sigma(images: torch.Tensor) -> torch.Tensor:
     return torch.stack([_estimate(image)[0] for image in images])
 
 
-def estimate_noise(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """`estimate_sigma`, and each image's noise power spectrum on a square grid in FFT order, with a mean of 1."""
-    sigmas, shares = zip(*map(_estimate, images), strict=True)
-    return torch.stack(sigmas), torch.tensordot(torch.stack(shares), noise_spectra().to(images.device), 1)
+def estimate_noise(image: Array) -> tuple[Array, Array]:
+    """For each image of (..., y, x), sigma and the noise's power spectrum: 128 x 128 in FFT order, with a mean of 1."""
+    values = as_tensor(image)
+    sigmas, shares = zip(*map(_estimate, as_images(values)), strict=True)
+    spectra = torch.tensordot(torch.stack(shares).reshape(*values.shape[:-2], -1), noise_spectra().to(values.device), 1)
+    return like(torch.stack(sigmas).reshape(values.shape[:-2]), image), like(spectra, image)
+
+
+def as_images(values: torch.Tensor) -> torch.Tensor:
+    """(..., y, x) as (image, y, x), once it is known to be finite."""
+    if values.ndim < 2 or not values.numel():
+        raise ValueError(f"Expected images of shape (..., y, x), but got {tuple(values.shape)}.")
+    if not torch.stack(torch.aminmax(values.detach())).isfinite().all():
+        raise ValueError(f"The image has {int((~values.isfinite()).sum())} values that are NaN or infinite.")
+    return values.reshape(-1, *values.shape[-2:])
 
 
 @torch.no_grad()

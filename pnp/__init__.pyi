@@ -8,7 +8,9 @@ from .api import Operator as Operator
 from .api import as_denoiser as as_denoiser
 from .api import cone_beam as cone_beam
 from .api import denoiser as denoiser
+from .api import denoiser_names as denoiser_names
 from .api import dot_test as dot_test
+from .api import estimate_noise as estimate_noise
 from .api import fan_beam as fan_beam
 from .api import fbp as fbp
 from .api import from_astra as from_astra

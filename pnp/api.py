@@ -1,8 +1,10 @@
 """The names of `operators` and `denoisers` that users reach through `pnp`."""
 
 from denoisers.base import Denoiser as Denoiser
+from denoisers.noise import estimate_noise as estimate_noise
 from denoisers.registry import as_denoiser as as_denoiser
 from denoisers.registry import denoiser as denoiser
+from denoisers.registry import denoiser_names as denoiser_names
 from operators.absorption import Absorption as Absorption
 from operators.diagnostics import dot_test as dot_test
 from operators.diagnostics import operator_norm as operator_norm

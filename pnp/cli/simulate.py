@@ -14,7 +14,7 @@ def simulate(
     output: Output,
     settings: Simulation,
     seed: Annotated[int, typer.Option(min=0, help="Sets the anatomy, the scanner's unevenness and the noise.")] = 0,
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(help="cpu or cuda. The noise differs between them.")] = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate a scan of a breast phantom. The true volumes are saved beside it, as NAME-truth-SIGNAL.h5."""
@@ -26,10 +26,11 @@ def simulate(
     for path in truths.values():
         check_output(path, (), overwrite)
 
+    from pnp.devices import choose_device
     from pnp.files import volume_writer, write_scan
     from pnp.simulation.scanner import simulate as run
 
-    simulated = run(settings, seed, device)
+    simulated = run(settings, seed, choose_device(device))
     write_scan(output, simulated.scan)
     print(f"Wrote {output}: counts of shape {simulated.scan.projections.shape}.")
     for signal, path in truths.items():

@@ -1,16 +1,13 @@
 """What is simulated: a breast phantom, and the scanner that it is put in."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import Field, model_validator
 
+from pnp.config.grating import Numbers
 from pnp.config.options import Options
 
 MAX_SAMPLES = 2**31  # of the counts, and of the phantom: a simulation is held in memory
-
-Numbers = Annotated[
-    tuple[PositiveFloat, ...], BeforeValidator(lambda given: given.split(",") if isinstance(given, str) else given)
-]
 
 
 class PhantomOptions(Options):
@@ -37,6 +34,8 @@ class PhantomOptions(Options):
 
     @model_validator(mode="after")
     def _lesions_fit(self) -> Self:
+        if min(self.lesions, default=1) <= 0:
+            raise ValueError(f"lesions = {self.lesions}: a density must be positive")
         largest = self.size * self.voxel_size / 14
         if self.lesions and self.lesion_diameter > largest:
             raise ValueError(f"lesion_diameter is {self.lesion_diameter:g} mm, but this breast holds {largest:.3g}")

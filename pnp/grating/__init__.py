@@ -1,1 +1,5 @@
-"""Grating interferometry: from phase-stepping counts to the signals that are reconstructed."""
+"""Grating interferometry, from stepping counts to measurements and volumes. The names load on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

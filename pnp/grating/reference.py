@@ -34,17 +34,17 @@ class Reference:
         return torch.lerp(self.curves[before], self.curves[after], shares).movedim(1, 0)
 
 
-def fit_reference(series: torch.Tensor, phases: NDArray[np.float64], positions: ArrayLike | None = None) -> Reference:
+def fit_reference(
+    series: torch.Tensor, phases: NDArray[np.float64], positions: ArrayLike | None, exposures: float
+) -> Reference:
     """Fit counts of shape (series, step, pixel). Series at one position are averaged; None puts all at one."""
     places = np.zeros(len(series)) if positions is None else np.asarray(positions, dtype=np.float64)
     if places.shape != (len(series),) or not np.isfinite(places).all():
         raise ValueError(f"There are {len(series)} reference series, but their positions are {places}.")
     moments = torch.from_numpy(moment_matrix(phases)).to(series.device) @ series
-    sample = _sample(series)
-    if len(phases) > 3:  # a reference that is the mean of many exposures is less noisy than its counts suggest
-        moments[:, 3:] *= min(1.0, _misfit(sample, phases))
+    moments[:, 3:] /= exposures
     # Three steps leave no residual, so their noise is known only if they are raw counts.
-    noisiest = MAX_PHASE_VARIANCE if len(phases) > 3 or not (sample % 1).any() else np.inf
+    noisiest = MAX_PHASE_VARIANCE if len(phases) > 3 or not (_sample(series) % 1).any() else np.inf
     distinct = np.unique(places)
     curves = torch.stack([_average(moments[torch.from_numpy(places == place)], noisiest) for place in distinct])
     turns = torch.round(curves[:, 1].diff(dim=0) / (2 * np.pi)).cumsum(0)
@@ -52,6 +52,11 @@ def fit_reference(series: torch.Tensor, phases: NDArray[np.float64], positions: 
     curves[:, 0] *= (curves[:, 0] > 0).all(0)  # a pixel that fails at one moment can't be interpolated
     curves[:, 2] *= (curves[:, 2] > 0).all(0)
     return Reference(curves, distinct)
+
+
+def find_exposures(series: torch.Tensor, phases: NDArray[np.float64]) -> float:
+    """How many exposures each frame is the mean of, judged by how far below Poisson noise the fit's residual is."""
+    return 1 / float(np.clip(_misfit(_sample(series), phases), 1e-12, 1)) if len(phases) > 3 else 1
 
 
 def find_steps(series: torch.Tensor) -> NDArray[np.float64]:

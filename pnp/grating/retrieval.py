@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from operators.checks import lengths
 from pnp.grating.curves import checked_phases, compare, moment_matrix
-from pnp.grating.reference import Reference, find_steps, fit_reference
+from pnp.grating.reference import Reference, find_exposures, find_steps, fit_reference
 from pnp_runtime.arrays import Array, as_tensor, like
 
 CHUNK = 2**24  # pixels x views that the tensor path works on at once
@@ -33,6 +34,7 @@ def retrieve(
     *,
     step_phases: ArrayLike | None = None,
     reference_positions: ArrayLike | None = None,
+    reference_exposures: float | None = None,
 ) -> Signals[Array]:
     """Fit `I0 T (1 + V0 D cos(step phase + reference phase - differential phase))` to Poisson counts.
 
@@ -40,7 +42,8 @@ def retrieve(
     series. `step_phases` is in radians, (step,) or (view, step), in which case the reference has the first view's. By
     default the steps are even and rising, and the reference shows how many periods they cover and whether the last
     repeats the first. `reference_positions` says how many views came before each series; the reference is then
-    interpolated between them, which follows a drift.
+    interpolated between them, which follows a drift. The variances include the reference's, whose frames are each the
+    mean of `reference_exposures`; by default its own noise shows how many.
     """
     counts, series = as_tensor(steps), as_tensor(reference)
     if counts.ndim < 3 or series.ndim > 4 or series.shape[-3:] != counts.shape[-3:] or 0 in counts.shape + series.shape:
@@ -51,7 +54,9 @@ def retrieve(
     *batch, views, count, rows, columns = counts.shape if counts.ndim > 3 else (1, *counts.shape)
     series = series.to(counts.device).reshape(-1, count, rows * columns)
     phases = checked_phases(find_steps(series) if step_phases is None else step_phases, views, count)
-    matrices, fitted = moment_matrix(phases), fit_reference(series, phases[0], reference_positions)
+    matrices = moment_matrix(phases)
+    exposures = find_exposures(series, phases[0]) if reference_exposures is None else reference_exposures
+    fitted = fit_reference(series, phases[0], reference_positions, *lengths("reference_exposures", exposures, 1))
     if (
         counts.device.type == "cpu"
         and rows * columns >= FEWEST_FUSED

@@ -15,7 +15,7 @@ from pnp.simulation.scanner import Scanner
 
 
 def breast_pairs(settings: Simulation, seed: int, device: torch.device | str = "cpu") -> dict[str, Any]:
-    """For "phase" and "absorption", (noisy FBP, truth) in 1/mm, and the `Tissue` "labels": (slice, y, x) on `device`."""
+    """(noisy FBP, truth) in 1/mm for "phase" and "absorption", and `Tissue` "labels"; all are (slice, y, x)."""
     if settings.scan != "stepping":
         raise ValueError(f'Pairs are made from phase stepping, but scan = "{settings.scan}".')
     scanner = Scanner(settings, seed, device)

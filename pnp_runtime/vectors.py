@@ -267,6 +267,17 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the cache line of `array.flat[offset]`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address = _address(context, builder, array, *values, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))  # read, to L2, data
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def gather(_: Any, array: Any, offset: Any, indices: Any) -> Any:
     """`array.flat[offset + indices]`: several times slower than `load` and `permute`, but of any reach."""
     kind = Vector(array.dtype)

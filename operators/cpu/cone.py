@@ -1,15 +1,17 @@
 """Circular cone beam on the CPU: lays the arrays out for the kernels, and shares the work among threads."""
 
 from collections.abc import Callable
-from itertools import product
+from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
 import torch
 
-from operators.cpu.cone_back import add_adjoint, add_interpolated
+from operators.cpu.cone_back import CACHE_LINE, Work, add_adjoint, add_interpolated
 from operators.cpu.cone_forward import project
-from operators.cpu.cone_tiles import GAP, SIDE, Beam, kernel, transpose
+from operators.cpu.cone_tiles import AREA, GAP, GROUP, SIDE, Beam, empty_plan, transpose
+from operators.cpu.planar_taps import kernel
 from operators.geometry import ConeBeam
 from operators.grid import Grid
 from operators.rays import plane_rays, secants
@@ -19,7 +21,7 @@ from pnp_runtime.vectors import LANES, load, store
 _VIEWS = 8  # projected in one pass over the volume
 _SLICES = 256  # backprojected at a time, so that a tile's sums stay in cache
 _TILES = 8  # in one task
-_CHUNK = 2**25  # samples of the projections that are laid out at a time, unless the volume is larger
+_CHUNK = 2**26  # samples of the projections that are laid out at a time
 
 
 class ConeProjector:
@@ -28,46 +30,20 @@ class ConeProjector:
     exact_adjoint = True
 
     def __init__(self, geometry: ConeBeam, grid: Grid) -> None:
-        self._scan = scan = _Scan(geometry, grid)
         in_plane = np.hypot(geometry.column_positions(), geometry.source_to_detector) / geometry.pixel_size[1]
         length = plane_rays(geometry, grid).length  # and the kernels' reach is area * in_plane / length
-        self._scale = (length**2 / (grid.voxel_size[1] * grid.voxel_size[2] * in_plane)).astype(np.float32, order="C")
-        self._secants = np.zeros((scan.beam.columns, scan.beam.stride), np.float32)
-        self._secants[:, : scan.beam.rows] = secants(geometry.select(rows=scan.rows)).T
+        scale = (length**2 / (grid.voxel_size[1] * grid.voxel_size[2] * in_plane)).astype(np.float32, order="C")
+        self._whole = _WeightedScan(geometry, grid, scale)
+        self._slabs = [_WeightedScan(geometry, slab, scale) for slab in _slabs(grid)]
 
     def forward(self, volume: torch.Tensor) -> torch.Tensor:
-        projections = np.zeros((len(volume), *self._scan.shape), np.float32)
+        projections = np.zeros((len(volume), *self._whole.shape), np.float32)
         for source, target in zip(volume.numpy(), projections, strict=True):
-            self._project(source.ravel(), target)
+            self._whole.project(source.ravel(), target)
         return torch.from_numpy(projections)
 
     def adjoint(self, projections: torch.Tensor) -> torch.Tensor:
-        return self._scan.backproject(projections, add_adjoint, self._weigh)
-
-    def _project(self, volume: Any, projections: Any) -> None:
-        scan, beam = self._scan, self._scan.beam
-        area, pitch, view_size = beam.ny * beam.nx, beam.nz + GAP, beam.columns * beam.stride
-        voxels = _zeros(GAP + area * pitch)
-
-        def lay_out(y: int) -> None:
-            transpose(volume, y * beam.nx, area, beam.nz, beam.nx, voxels, GAP + y * beam.nx * pitch, pitch)
-
-        count = min(_VIEWS, -(-len(projections) // (4 * torch.get_num_threads())))
-
-        def project_views(task: int) -> None:
-            views = slice(task * count, (task + 1) * count)
-            lines = _zeros(GAP + count * view_size)
-            project(beam, scan.cos[views], scan.sin[views], voxels, lines, scan.tiles)
-            for index, view in enumerate(range(len(projections))[views]):
-                start, rows = GAP + index * view_size, projections[view, scan.rows].ravel()
-                self._weigh(lines, start, view)
-                transpose(lines, start, beam.stride, beam.columns, beam.rows, rows, 0, beam.columns)
-
-        run_tasks(lay_out, beam.ny)
-        run_tasks(project_views, -(-len(projections) // count))
-
-    def _weigh(self, lines: Any, start: int, view: int) -> None:
-        _multiply(lines, start, self._secants, self._scale[view])
+        return _backproject(add_adjoint, self._slabs, projections)
 
 
 def projector(geometry: ConeBeam, grid: Grid) -> ConeProjector:
@@ -76,7 +52,22 @@ def projector(geometry: ConeBeam, grid: Grid) -> ConeProjector:
 
 def backproject(geometry: ConeBeam, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
     """FDK's backprojection, as `operators.backends.backproject` describes it."""
-    return _Scan(geometry, grid).backproject(filtered, lambda *arguments: add_interpolated(*arguments, distance_power))
+    slabs = [_Scan(geometry, slab) for slab in _slabs(grid)]
+    return _backproject(partial(add_interpolated, distance_power), slabs, filtered)
+
+
+def _slabs(grid: Grid) -> list[Grid]:
+    parts = np.array_split(np.arange(grid.shape[0]), ceil(grid.shape[0] / _SLICES))
+    return [grid.slab(int(part[0]), int(part[-1]) + 1) for part in parts]
+
+
+def _backproject(add: Callable[..., None], slabs: Any, projections: torch.Tensor) -> torch.Tensor:
+    ends = np.cumsum([slab.beam.nz for slab in slabs])
+    volumes = np.zeros((len(projections), ends[-1], slabs[0].beam.ny, slabs[0].beam.nx), np.float32)
+    for source, volume in zip(projections.numpy(), volumes, strict=True):
+        for slab, slices in zip(slabs, np.split(volume, ends[:-1]), strict=True):
+            slab.backproject(add, source, slices)
+    return torch.from_numpy(volumes)
 
 
 class _Scan:
@@ -91,51 +82,76 @@ class _Scan:
         seen = geometry.center_row + (z[[0, -1]] + np.array([-1, 1]) * grid.voxel_size[0]) * focal_rows / depths
         low = int(np.clip(seen.min(), 0, rows - 1))
         self.rows = slice(low, int(np.clip(seen.max() + 2, low + 1, rows)))
-        rows = self.rows.stop - low
-        self.tiles = -(-ny // SIDE) * -(-nx // SIDE)
+        rows, columns = self.rows.stop - low, max(columns, 2)
+        stride = ceil(rows / LANES) * LANES + GAP
         lengths = (geometry.source_to_axis, focal_columns, focal_rows, geometry.center, geometry.center_row - low)
         lengths += (x[0], y[0], z[0], *grid.voxel_size[::-1])
-        self.beam = Beam(*map(float, lengths), nx, ny, nz, columns, rows, -(-rows // LANES) * LANES + GAP)
+        self.beam = Beam._make((*map(float, lengths), nx, ny, nz, columns, rows, stride))
+        self.tiles, self.view_size = ceil(ny / SIDE) * ceil(nx / SIDE), columns * stride
+        cuts = int(grid.voxel_size[0] * focal_rows / depths.min() * 1.001) + 1  # where the source is nearest
+        self._slots = AREA * 2 * ((nz + 1) * cuts + LANES)  # room for either kernel
 
-    def backproject(
-        self, projections: torch.Tensor, add: Callable[..., None], weigh: Callable[[Any, int, int], None] | None = None
-    ) -> torch.Tensor:
-        """Run a kernel of `cone_back` on chunks of views, after `weigh(lines, start, view)` on each view."""
-        beam = self.beam
-        volumes = np.zeros((len(projections), beam.nz, beam.ny, beam.nx), np.float32)
-        view_size = beam.columns * beam.stride
-        chunks = -(-len(self.cos) * view_size // max(_CHUNK, volumes[0].size, view_size))
-        count = -(-len(self.cos) // chunks)
-        lines = _zeros(GAP + count * view_size + beam.stride)  # FDK reads two columns, even if there is only one
-        slices = -(-beam.nz // -(-beam.nz // _SLICES))
-        tasks = list(product(range(0, beam.nz, slices), range(0, self.tiles, _TILES)))
+    def weigh(self, lines: Any, start: int, view: int) -> None:
+        """Scale the lines of one view. FDK's are weighted already."""
 
-        def add_chunk(source: Any, volume: Any, views: slice) -> None:
-            def lay_out(index: int) -> None:
-                start, rows = GAP + index * view_size, source[views][index, self.rows].ravel()
-                transpose(rows, 0, beam.columns, beam.rows, beam.columns, lines, start, beam.stride)
-                if weigh:
-                    weigh(lines, start, views.start + index)
+    def backproject(self, add: Callable[..., None], projections: Any, volume: Any) -> None:
+        """Run a kernel of `cone_back` on chunks of views."""
+        beam, views, columns = self.beam, len(projections), self.shape[2]
+        count = ceil(views / ceil(views * self.view_size / _CHUNK))
+        lines = _aligned(np.zeros, GAP + count * self.view_size)
 
-            def add_tiles(task: int) -> None:
-                z, tile = tasks[task]
-                slab = volume[z : z + slices]
-                part = beam._replace(z=beam.z + z * beam.size_z, nz=len(slab))
-                add(part, self.cos[views], self.sin[views], lines, slab, tile, min(tile + _TILES, self.tiles))
+        def lay_out(first: int, index: int) -> None:
+            start, rows = GAP + index * self.view_size, projections[first + index, self.rows].ravel()
+            transpose(rows, 0, columns, beam.rows, columns, lines, start, beam.stride)
+            self.weigh(lines, start, first + index)
 
-            run_tasks(lay_out, len(source[views]))
-            run_tasks(add_tiles, len(tasks))
+        def add_tiles(chunk: slice, task: int) -> None:
+            cos, sin, share = self.cos[chunk], self.sin[chunk], (task * _TILES, min((task + 1) * _TILES, self.tiles))
+            counts = (np.empty(shape, np.int32) for shape in (len(cos), len(cos), GROUP, (GROUP, 2)))
+            sums = (_aligned(np.empty, size) for size in (self._slots, self._slots, (beam.nz + 2) * AREA))
+            add(beam, cos, sin, lines, volume, share, empty_plan(beam), Work(*counts, *sums))
 
-        for source, volume in zip(projections.numpy(), volumes, strict=True):
-            for start in range(0, len(source), count):
-                add_chunk(source, volume, slice(start, start + count))
-        return torch.from_numpy(volumes)
+        for first in range(0, views, count):
+            run_tasks(partial(lay_out, first), min(count, views - first))
+            run_tasks(partial(add_tiles, slice(first, first + count)), ceil(self.tiles / _TILES))
 
 
-def _zeros(count: int) -> Any:
-    """Flat float32 zeros that start on a cache line."""
-    spare = np.zeros(count + 16, np.float32)
-    return spare[-spare.ctypes.data // 4 % 16 :][:count]
+class _WeightedScan(_Scan):
+    """With the factors that turn the kernels' weights into lengths: `scale` (view, column), and the rays' secants."""
+
+    def __init__(self, geometry: ConeBeam, grid: Grid, scale: Any) -> None:
+        super().__init__(geometry, grid)
+        self._scale, self._secants = scale, np.zeros((self.shape[2], self.beam.stride), np.float32)
+        self._secants[:, : self.beam.rows] = secants(geometry.select(rows=self.rows)).T
+
+    def weigh(self, lines: Any, start: int, view: int) -> None:
+        _multiply(lines, start, self._secants, self._scale[view])
+
+    def project(self, volume: Any, projections: Any) -> None:
+        beam, views, columns = self.beam, len(projections), self.shape[2]
+        area, pitch = beam.ny * beam.nx, beam.nz + GAP
+        voxels = _aligned(np.zeros, GAP + area * pitch)
+        count = min(_VIEWS, ceil(views / (4 * torch.get_num_threads())))
+
+        def lay_out(y: int) -> None:
+            transpose(volume, y * beam.nx, area, beam.nz, beam.nx, voxels, GAP + y * beam.nx * pitch, pitch)
+
+        def project_views(task: int) -> None:
+            chunk, lines = slice(task * count, (task + 1) * count), _aligned(np.zeros, GAP + count * self.view_size)
+            project(beam, self.cos[chunk], self.sin[chunk], voxels, lines, self.tiles, empty_plan(beam))
+            for index, view in enumerate(range(views)[chunk]):
+                start, rows = GAP + index * self.view_size, projections[view, self.rows].ravel()
+                self.weigh(lines, start, view)
+                transpose(lines, start, beam.stride, columns, beam.rows, rows, 0, columns)
+
+        run_tasks(lay_out, beam.ny)
+        run_tasks(project_views, ceil(views / count))
+
+
+def _aligned(allocate: Callable[..., Any], count: int) -> Any:
+    """A flat float32 array that starts on a cache line."""
+    spare = allocate(count + CACHE_LINE, np.float32)
+    return spare[-spare.ctypes.data // 4 % CACHE_LINE :][:count]
 
 
 @kernel

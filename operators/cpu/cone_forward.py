@@ -4,92 +4,70 @@ from typing import Any
 
 import numpy as np
 
-from operators.cpu.cone_tiles import (
-    AREA,
-    GAP,
-    ONE,
-    SIDE,
-    Beam,
-    depth_at,
-    helper,
-    indices,
-    joseph_taps,
-    kernel,
-    overlap,
-    ramp,
-    tile_at,
-)
-from pnp_runtime.vectors import LANES, element, fma, iota, load, permute, splat, store, to_float, where
+from operators.cpu import cone_tiles as tiles
+from operators.cpu.cone_tiles import GAP, ONE, SIDE, Beam, Plan, accumulate, indices, ramp, sweep_at, weight_at
+from operators.cpu.planar_taps import inline, kernel
+from pnp_runtime.vectors import LANES, element, fma, iota, load, permute, splat, to_float, where
 
 
 @kernel
-def project(beam: Beam, cos: Any, sin: Any, voxels: Any, lines: Any, tiles: int) -> None:
-    """Add a few views to `lines`, flat (view, column, row). `voxels` is flat (y, x, z), with GAP zeros between lines."""
-    first, weights = np.empty(AREA, np.int32), np.empty((max(beam.columns, 4), AREA), np.float32)
-    for index in range(tiles):
-        tile = tile_at(beam, index)
+def project(beam: Beam, cos: Any, sin: Any, voxels: Any, lines: Any, tile_count: int, plan: Plan) -> None:
+    """Add a few views to `lines`, flat (view, column, row), from `voxels`, flat (y, x, z)."""
+    pitch = 1 / (beam.focal_rows * beam.size_z)  # times the depth: slices from row to row
+    line, vectors = (-beam.z / beam.size_z, -beam.center_row * pitch, pitch), (beam.rows + LANES - 1) // LANES
+    for index in range(tile_count):
+        tile = y, x, height, width = tiles.tile_at(beam, index)
         for view in range(len(cos)):
-            taps = joseph_taps(beam, cos[view], sin[view], tile, first, weights, 0)
-            if taps:
-                _project_tile(beam, cos[view], sin[view], tile, taps, first, weights, voxels, lines, view)
+            taps = tiles.plan_joseph(beam, cos[view], sin[view], tile, plan, np.intp(0))
+            if not taps:
+                continue
+            tiles.plan_depths(beam, cos[view], sin[view], tile, plan)
+            tiles.plan_sweeps(plan.depth, plan.inverse, line, beam.nz, LANES, vectors, plan, 0)
+            for iy in range(height):
+                for ix in range(width):
+                    at, source = iy * SIDE + ix, GAP + ((y + iy) * beam.nx + x + ix) * (beam.nz + GAP)
+                    column = (beam, plan, at, voxels, source, lines, view)
+                    windows = np.intp(((LANES - 1) * sweep_at(plan, at)[3] >> 32) + 1) // LANES + 1
+                    # The common cases get constants, and so a loop of their own without branches.
+                    if windows == 1 and taps == 3:
+                        _sweep(np.intp(3), np.intp(1), *column)
+                    elif windows == 1 and taps == 4:
+                        _sweep(np.intp(4), np.intp(1), *column)
+                    elif windows == 1 and taps == 2:
+                        _sweep(np.intp(2), np.intp(1), *column)
+                    elif windows == 2 and taps == 2:
+                        _sweep(np.intp(2), np.intp(2), *column)
+                    else:
+                        _sweep(taps, windows, *column)
 
 
-@helper
-def _project_tile(
-    beam: Beam,
-    cos: float,
-    sin: float,
-    tile: Any,
-    taps: int,
-    first: Any,
-    weights: Any,
-    voxels: Any,
-    lines: Any,
-    view: int,
+@inline
+def _sweep(
+    taps: int, windows: int, beam: Beam, plan: Plan, at: int, voxels: Any, source: int, lines: Any, view: int
 ) -> None:
-    y, x, height, width = tile
-    stride, vectors = beam.stride, (beam.rows + LANES - 1) // LANES
-    slope, level = 1 / (beam.focal_rows * beam.size_z), -beam.z / beam.size_z  # `level` is the source's slice
-    middle, bottom, top = beam.center_row / LANES, (-1 - level) / slope / LANES, (beam.nz - level) / slope / LANES
-    for iy in range(height):
-        for ix in range(width):
-            at, depth = iy * SIDE + ix, depth_at(beam, cos, sin, y + iy, x + ix)
-            inverse = 1 / depth
-            low, high = overlap(middle + bottom * inverse, middle + top * inverse, vectors)
-            step = int(depth * (slope * ONE))
-            position = int(level * ONE - beam.center_row * depth * (slope * ONE)) + low * LANES * step
-            whole, part, fraction = ramp(position, step, iota())
-            source = GAP + ((y + iy) * beam.nx + x + ix) * (beam.nz + GAP)
-            target = GAP + (view * beam.columns + element(first, at)) * stride
-            w0, w1 = element(weights, at), element(weights, AREA + at)
-            w2, w3 = element(weights, 2 * AREA + at), element(weights, 3 * AREA + at)
-            span = ((LANES - 1) * step >> 32) + 1  # the highest index in a vector
-            for vector in range(low, high):
-                base, index = position >> 32, indices(whole, part, fraction)
-                if span < LANES:
-                    below = permute(load(voxels, source + base), index)
-                    above = permute(load(voxels, source + base + 1), index)
-                else:  # slices thinner than rows: a vector of rows spans several of slices
-                    below = above = splat(0.0)
-                    for skip in range(0, span + 1, LANES):
-                        window = source + min(max(base + skip, -GAP), beam.nz)
-                        below = where(index < skip, below, permute(load(voxels, window), index))
-                        above = where(index < skip, above, permute(load(voxels, window + 1), index))
-                value = fma(fma(to_float(fraction), 1 / ONE, 0.5), above - below, below)
-                row = target + vector * LANES
-                _add(lines, row, value, w0)
-                if taps > 1:
-                    _add(lines, row + stride, value, w1)
-                if taps > 2:
-                    _add(lines, row + 2 * stride, value, w2)
-                if taps > 3:
-                    _add(lines, row + 3 * stride, value, w3)
-                    for tap in range(4, taps):
-                        _add(lines, row + tap * stride, value, element(weights, tap * AREA + at))
-                position += LANES * step
-                fraction += LANES * step
-
-
-@helper
-def _add(lines: Any, at: int, value: Any, weight: float) -> None:
-    store(lines, at, fma(value, weight, load(lines, at)))
+    """A vector of rows spans `windows` vectors of slices: one, unless slices are thinner than rows."""
+    vector, position, end, step = sweep_at(plan, at)
+    whole, part, fraction = ramp(position, step, iota())
+    w0, w1, w2, w3 = weight_at(plan, at, 0), weight_at(plan, at, 1), weight_at(plan, at, 2), weight_at(plan, at, 3)
+    row = GAP + (view * beam.columns + element(plan.first, at)) * beam.stride + vector * LANES
+    while position < end:
+        index, below, above = indices(whole, part, fraction), splat(0.0), splat(0.0)
+        for window in range(windows):
+            skip = window * LANES
+            base = (position >> 32) + skip
+            base = source + (min(max(base, -GAP), beam.nz) if windows > 1 else base)
+            lower, upper = permute(load(voxels, base), index), permute(load(voxels, base + 1), index)
+            below = where(index < skip, below, lower) if window else lower
+            above = where(index < skip, above, upper) if window else upper
+        value = fma(fma(to_float(fraction), 1 / ONE, 0.5), above - below, below)
+        accumulate(lines, row, value, w0)
+        accumulate(lines, row + beam.stride, value, w1)
+        if taps > 2:
+            accumulate(lines, row + 2 * beam.stride, value, w2)
+        if taps > 3:
+            accumulate(lines, row + 3 * beam.stride, value, w3)
+            for tap in range(4, taps):
+                accumulate(lines, row + tap * beam.stride, value, weight_at(plan, at, tap))
+        row += LANES
+        position += LANES * step
+        fraction += LANES * step

@@ -1,38 +1,25 @@
 """What the cone-beam kernels share: where a tile of voxel columns falls on the detector, and ramps along z.
 
 A voxel column (all z at one y, x) has one depth in a view. So it meets the same few detector columns in every row, and
-rows and slices are related by a linear ramp. The kernels keep both contiguous, in `lines` with zeros between them.
+rows and slices are related by a linear ramp. Both kinds of column are laid out as contiguous lines with zeros between.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from pnp_runtime.vectors import (
-    LANES,
-    element,
-    floor,
-    fma,
-    iota,
-    load,
-    maximum,
-    minimum,
-    splat,
-    store,
-    to_float,
-    to_int,
-    where,
-)
-from pnp_runtime.vectors import transpose as transpose_block
+from operators.cpu.planar_taps import inline, kernel
+from pnp_runtime import vectors as simd
+from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum, minimum, splat, store, to_float, to_int
 
 SIDE = 8  # a tile is SIDE x SIDE voxel columns
 AREA = SIDE * SIDE
+GROUP = 4  # views that are planned together
+PLANNED = GROUP * AREA
 GAP = 2 * LANES  # zeros before and after each line: a vector that overlaps a line never reads beyond them
 ONE = 2.0**32  # positions along z are 32.32 fixed point: exact to add, and as precise far out as near zero
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
-helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
+Tile = tuple[int, int, int, int]  # first y, first x, height, width
 
 
 class Beam(NamedTuple):
@@ -52,42 +39,54 @@ class Beam(NamedTuple):
     nx: int
     ny: int
     nz: int
-    columns: int
+    columns: int  # at least two
     rows: int
     stride: int  # from one detector column's line to the next
 
 
-@helper
-def tile_at(beam: Beam, index: int) -> tuple[int, int, int, int]:
-    """The first y and x, the height and the width of a tile."""
+class Plan(NamedTuple):
+    """What each voxel column of a tile does in each view of a group. Entry `member * AREA + column` is for one pair."""
+
+    first: Any  # detector column
+    weights: Any  # (tap, entry), for the detector columns from `first` on
+    sweeps: Any  # (4, entry): the first vector, its position, the position to stop at, and the step
+    depth: Any  # (column,), in the view that was planned last
+    inverse: Any
+
+
+def empty_plan(beam: Beam) -> Plan:
+    weights = np.empty((max(beam.columns, 4), PLANNED), np.float32)
+    return Plan(np.empty(PLANNED, np.int32), weights, np.empty((4, PLANNED)), np.empty(AREA), np.empty(AREA))
+
+
+@inline
+def tile_at(beam: Beam, index: int) -> Tile:
     across = (beam.nx + SIDE - 1) // SIDE
     y, x = index // across * SIDE, index % across * SIDE
     return y, x, min(SIDE, beam.ny - y), min(SIDE, beam.nx - x)
 
 
-@helper
+@inline
 def depth_at(beam: Beam, cos: float, sin: float, y: int, x: int) -> float:
     """A voxel column's distance from the source, along the central ray."""
     return beam.radius - (beam.x + x * beam.size_x) * sin + (beam.y + y * beam.size_y) * cos
 
 
-@helper
-def most_rows_per_slice(beam: Beam, cos: float, sin: float, tile: Any) -> float:
-    """The height of a slice's image at the tile's nearest corner, a little too high for rounding to matter."""
-    y, x, height, width = tile
-    nearest = depth_at(beam, cos, sin, y + (height - 1) * (cos < 0), x + (width - 1) * (sin > 0))
-    return beam.size_z * beam.focal_rows / nearest * (1 + 1e-6)
+@inline
+def image_at(beam: Beam, cos: float, sin: float, y: int, x: int) -> float:
+    """Where a voxel column is seen, in detector columns from the axis."""
+    across = (beam.x + x * beam.size_x) * cos + (beam.y + y * beam.size_y) * sin
+    return beam.focal_columns * across / depth_at(beam, cos, sin, y, x)
 
 
-@helper
-def _images(beam: Beam, cos: float, sin: float, tile: Any, start: int) -> tuple[int, Any, Any]:
+@inline
+def _images(beam: Beam, cos: float, sin: float, tile: Tile, start: int) -> tuple[int, Any, Any]:
     """A detector column near the tile's image; then, for LANES voxel columns, their images from there and their depths.
 
-    Measuring from the tile keeps float32 precise on any detector.
+    Measuring from the tile keeps float32 precise on any detector. Voxel columns beyond the grid repeat its edge.
     """
     y, x, height, width = tile
-    depth = depth_at(beam, cos, sin, y, x)
-    image = beam.focal_columns * ((beam.x + x * beam.size_x) * cos + (beam.y + y * beam.size_y) * sin) / depth
+    depth, image = depth_at(beam, cos, sin, y, x), image_at(beam, cos, sin, y, x)
     origin = min(max(int(image + beam.center), 0), beam.columns)
     index = iota() + start
     down = floor(index * (1 / SIDE))
@@ -98,7 +97,7 @@ def _images(beam: Beam, cos: float, sin: float, tile: Any, start: int) -> tuple[
     return origin, shift + (image + beam.center - origin), depths
 
 
-@helper
+@inline
 def _reach(beam: Beam, cos: float, sin: float, columns: Any) -> Any:
     """Half the width of Joseph's hat on the detector, times the voxel's depth. `columns` count from the axis."""
     along_y = fma(columns, sin * beam.size_x, beam.focal_columns * cos * beam.size_x)
@@ -106,12 +105,12 @@ def _reach(beam: Beam, cos: float, sin: float, columns: Any) -> Any:
     return maximum(abs(along_y), abs(along_x))
 
 
-@njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def joseph_taps(beam: Beam, cos: float, sin: float, tile: Any, first: Any, weights: Any, at: int) -> int:
-    """How many detector columns (taps) each voxel column of a tile meets; zero if none does.
+@inline
+def plan_joseph(beam: Beam, cos: float, sin: float, tile: Tile, plan: Plan, at: int) -> int:
+    """Fill in `first` and `weights` from entry `at` on. Returns the number of taps: zero out of sight, else two or more.
 
-    From `at` on, `first` gets the first of them and `weights[tap]` the weights. These are `operators.rays`'s hat times
-    `_reach`, which saves a division: the caller scales each detector column by length / reach.
+    The weights are the hat of `operators.rays` times `_reach`, which saves a division: the caller scales each detector
+    column by length / reach.
     """
     slope = max(beam.size_x * abs(sin), beam.size_y * abs(cos))  # how fast the reach can grow from column to column
     most = splat(0.0)
@@ -120,54 +119,91 @@ def joseph_taps(beam: Beam, cos: float, sin: float, tile: Any, first: Any, weigh
         half = _reach(beam, cos, sin, image + (origin - beam.center)) / maximum(depth - slope, 1e-6 * slope)
         low = minimum(maximum(floor(image - half) + 1, -origin), beam.columns - origin)
         most = maximum(most, minimum(floor(image + half), beam.columns - 1 - origin) - low + 1)
-        store(first, at + start, to_int(low) + origin)
+        store(plan.first, at + start, to_int(low) + origin)
     taps = 0
     for lane in range(LANES):
         taps = max(taps, int(most[lane]))
+    taps += taps == 1
     for start in range(0, AREA, LANES):
         origin, image, depth = _images(beam, cos, sin, tile, start)
-        low = to_float(minimum(load(first, at + start), beam.columns - taps))
-        store(first, at + start, to_int(low))
+        low = to_float(minimum(load(plan.first, at + start), beam.columns - taps))
+        store(plan.first, at + start, to_int(low))
         for tap in range(taps):
             hat = _reach(beam, cos, sin, low + (tap - beam.center)) - abs(low + (tap - origin) - image) * depth
-            store(weights, tap * len(first) + at + start, maximum(hat, 0.0))
+            store(plan.weights, tap * PLANNED + at + start, maximum(hat, 0.0))
     return taps
 
 
-@helper
-def linear_taps(beam: Beam, cos: float, sin: float, tile: Any, power: int, first: Any, weights: Any, at: int) -> None:
-    """As `joseph_taps`, for FDK: the two columns around each voxel column's image, with the distance weight."""
+@inline
+def plan_linear(beam: Beam, cos: float, sin: float, tile: Tile, power: int, plan: Plan, at: int) -> None:
+    """As `plan_joseph`, for FDK: the two columns around each voxel column's image, with the distance weight."""
     for start in range(0, AREA, LANES):
         origin, image, depth = _images(beam, cos, sin, tile, start)
         low = maximum(minimum(floor(image), beam.columns - 2 - origin), -origin)
-        store(first, at + start, to_int(low) + origin)
+        store(plan.first, at + start, to_int(low) + origin)
         nearness = beam.radius / depth
         for tap in range(2):
-            hat = maximum(1.0 - abs(low + tap - image), 0.0) * nearness * (tap < beam.columns)
-            store(weights, tap * len(first) + at + start, hat * nearness if power == 2 else hat)
+            hat = maximum(1.0 - abs(low + tap - image), 0.0) * nearness
+            store(plan.weights, tap * PLANNED + at + start, hat * nearness if power == 2 else hat)
 
 
-@helper
+@inline
+def plan_depths(beam: Beam, cos: float, sin: float, tile: Tile, plan: Plan) -> None:
+    y, x, height, width = tile
+    corner, per_y, per_x = depth_at(beam, cos, sin, y, x), beam.size_y * cos, -beam.size_x * sin
+    for column in range(AREA):
+        down, along = min(float(column // SIDE), height - 1.0), min(float(column % SIDE), width - 1.0)
+        plan.depth[column] = depth = corner + down * per_y + along * per_x
+        plan.inverse[column] = 1 / depth
+
+
+@inline
+def plan_sweeps(zoom: Any, inverse: Any, line: Any, length: int, steps: int, vectors: int, plan: Plan, at: int) -> None:
+    """Fill in `sweeps`, where target i reads a source line at `origin + zoom * (level + i * pitch)`.
+
+    The targets come in `vectors` of `steps`. Those vectors that miss the source's `length` samples are left out.
+    """
+    origin, level, pitch = line
+    sweeps, scale, top = plan.sweeps, 1 / (pitch * steps), level + (vectors - 0.5) * steps * pitch
+    for column in range(AREA):
+        entry, first = np.uintp(at + column), np.floor(((-1 - origin) * inverse[column] - level + pitch) * scale)
+        sweeps[0, entry] = first = min(max(first, 0.0), float(vectors))
+        sweeps[1, entry] = (origin + zoom[column] * (level + first * (steps * pitch))) * ONE
+        sweeps[2, entry] = min(origin + zoom[column] * top, length) * ONE
+        sweeps[3, entry] = zoom[column] * (pitch * ONE) + 1  # rounded up, so that no sweep runs a vector too far
+
+
+@inline
+def sweep_at(plan: Plan, at: int) -> tuple[int, int, int, int]:
+    entry = plan.sweeps[:, np.uintp(at)]
+    return int(entry[0]), int(entry[1]), int(entry[2]), int(entry[3])
+
+
+@inline
+def weight_at(plan: Plan, at: int, tap: int) -> Any:
+    return element(plan.weights, tap * PLANNED + at)
+
+
+@inline
 def ramp(position: int, step: int, lanes: Any) -> tuple[Any, Any, Any]:
     """The fixed-point positions `position + lanes * step`, as int32 vectors (whole, part, fraction).
 
-    `whole` and `part` are the integer and the fraction of `lanes * step`. `fraction` is that of the sum; to advance, add
-    to it and let it wrap. Fractions are stored less a half, so that signed comparisons order them.
+    `whole` and `part` are the integer and the fraction of `lanes * step`. `fraction` is that of the sum: to advance,
+    add to it and let it wrap. Fractions are stored less a half, so that signed comparisons order them.
     """
     part = to_int(lanes) * step + -(2**31)
-    return to_int(fma(to_float(part), -1 / ONE, lanes * (step / ONE))), part, part + position
+    return to_int(fma(to_float(part), -1 / ONE, lanes * (1 / ONE) * step)), part, part + position
 
 
-@helper
+@inline
 def indices(whole: Any, part: Any, fraction: Any) -> Any:
     """Each lane's integer position in a `ramp`, counted from the first lane's."""
-    return whole + where(fraction < part, splat(1), 0)
+    return whole + simd.where(fraction < part, splat(1), 0)
 
 
-@helper
-def overlap(low: float, high: float, count: int) -> tuple[int, int]:
-    """The range of the intervals [i, i + 1), of `count`, that meet [low, high]."""
-    return max(int(low), 0), min(int(high + 1), count)
+@inline
+def accumulate(values: Any, at: int, vector: Any, weight: Any) -> None:
+    store(values, at, fma(vector, weight, load(values, at)))
 
 
 @kernel
@@ -177,15 +213,7 @@ def transpose(source: Any, start: int, stride: int, height: int, width: int, tar
     for band in range(0, columns, 2 * LANES):  # whole cache lines of the source
         for i in range(0, rows, LANES):
             for j in range(band, min(band + 2 * LANES, columns), LANES):
-                transpose_block(source, start + i * stride + j, stride, target, to + j * pitch + i, pitch)
+                simd.transpose(source, start + i * stride + j, stride, target, to + j * pitch + i, pitch)
     for i in range(height):
         for j in range(columns if i < rows else 0, width):
             target[to + j * pitch + i] = element(source, start + i * stride + j)
-
-
-@helper
-def aligned_zeros(count: int) -> Any:
-    """Flat float32 zeros that start on a cache line."""
-    spare = np.zeros(count + 16, np.float32)
-    skip = -np.intp(spare.ctypes.data) // 4 % 16
-    return spare[skip : skip + count]

@@ -1,0 +1,87 @@
+"""Cone beam on the CPU beside itk-rtk: `python benchmarks/cone.py [128] [256] [clinical]`.
+
+The cubes have 1 mm voxels, a magnification of 1.5 and 1 mm pixels, so the detector is as wide as the cube's image.
+`clinical` is FDK from 680 views of 1024 x 768 into 512 x 512 x 256, with the process's peak memory: run it alone.
+"""
+
+import resource
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from timing import best_time
+
+import pnp
+
+
+def circle(views: int, **detector: Any) -> Any:
+    angles = np.linspace(0, 2 * np.pi, views, endpoint=False)
+    return pnp.cone_beam(angles=angles, source_to_axis=1000, source_to_detector=1500, **detector)
+
+
+def run_rtk(work: str, geometry: Any, volume: Any, projections: Any) -> tuple[float, Any]:
+    """The seconds that one of RTK's filters takes to update, and its result in this project's axes."""
+    import itk
+    from itk import RTK
+
+    def image(values: Any, centred: int) -> Any:
+        result = itk.image_from_array(np.ascontiguousarray(values))
+        result.SetOrigin([(1 - count) / 2 * (axis < centred) for axis, count in enumerate(values.shape[::-1])])
+        return result
+
+    itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
+    scan = RTK.ThreeDCircularProjectionGeometry.New()
+    for angle in np.rad2deg(geometry.angles):
+        scan.AddProjection(geometry.source_to_axis, geometry.source_to_detector, angle)
+    volume = volume.transpose(1, 0, 2)[::-1]  # RTK turns about its y axis, and its z is this project's -y
+    kind = itk.Image[itk.F, 3]
+    if work == "forward":
+        step = RTK.JosephForwardProjectionImageFilter[kind, kind].New()
+        inputs = image(0 * projections, 2), image(volume, 3)
+    else:
+        step = (
+            RTK.FDKConeBeamReconstructionFilter[kind] if work == "FDK" else RTK.BackProjectionImageFilter[kind, kind]
+        ).New()
+        inputs = image(0 * volume, 3), image(projections, 2)
+    for index, given in enumerate(inputs):
+        step.SetInput(index, given)
+    step.SetGeometry(scan)
+    seconds = best_time(step.Update, repeats=1, warm_up=False)
+    result = itk.array_from_image(step.GetOutput())
+    return seconds, result if work == "forward" else result[::-1].transpose(1, 0, 2)
+
+
+def cube(size: int) -> None:
+    geometry = circle(size * 180 // 128, detector_shape=(size * 3 // 2,) * 2)
+    operator = pnp.Absorption(geometry, pnp.Grid((size,) * 3))
+    z, y, x = (np.indices((size,) * 3, np.float32) + 0.5) / size - 0.5
+    volume = ((x - 0.1) ** 2 + (y + 0.05) ** 2 + (z - 0.1) ** 2 < 0.09).astype(np.float32)
+    projections = operator(volume)
+    works = {
+        "forward": lambda: operator(volume),
+        "adjoint": lambda: operator.T(projections),
+        "FDK": lambda: pnp.fbp(operator, projections),
+    }
+    for name, work in works.items():
+        ours, (theirs, result) = best_time(work, repeats=3), run_rtk(name, geometry, volume, projections)
+        agreement = np.corrcoef(work().ravel(), result.ravel())[0, 1]
+        print(
+            f"{size} cubed, {name}: {ours:.3f} s, RTK {theirs:.2f} s, {theirs / ours:.1f}x, correlation {agreement:.4f}"
+        )
+
+
+def clinical() -> None:
+    geometry = circle(680, detector_shape=(768, 1024), pixel_size=0.388)
+    operator = pnp.Absorption(geometry, pnp.Grid((256, 512, 512), 0.5))
+    projections = np.random.default_rng(0).random(geometry.shape, np.float32)
+    start = time.perf_counter()
+    pnp.fbp(operator, projections)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux counts in KiB
+    print(f"clinical FDK: {time.perf_counter() - start:.1f} s, {peak:.1f} GB with the projections")
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or ["128", "256"]:
+        clinical() if case == "clinical" else cube(int(case))

@@ -53,9 +53,7 @@ def flat_regions(truth: ArrayLike, tolerance: float = 0.01) -> list[np.ndarray]:
     width = tolerance * _range(truth)
     spread = ndimage.maximum_filter(smooth, 5, axes=(-2, -1)) - ndimage.minimum_filter(smooth, 5, axes=(-2, -1))
     border = np.median(np.concatenate([smooth[..., [0, -1], :].ravel(), smooth[..., [0, -1]].ravel()]))
-    free = (spread <= width) & (np.abs(smooth) > 5 * width)
-    if border < smooth.min() + 5 * width:  # air where it is not zero, as in Hounsfield units
-        free &= smooth > border + 5 * width
+    free = (spread <= width) & (np.abs(smooth - min(0, border)) > 5 * width)  # air is 0, or less in Hounsfield units
     regions: list[np.ndarray] = []
     while len(regions) < 2 and free.any():
         values = np.sort(smooth[free])
@@ -81,8 +79,14 @@ def edge_profile(image: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.nda
 
 
 def edge_width(image: ArrayLike, truth: ArrayLike) -> float:
-    """The distance in pixels over which `edge_profile` rises from 10% to 90%. Compare it with the truth's own."""
-    distance, profile = edge_profile(image, truth)
+    """The 10% to 90% `rise` of the `edge_profile`, in pixels. Compare it with the truth's own."""
+    return rise(*edge_profile(image, truth))
+
+
+def rise(distance: np.ndarray, profile: np.ndarray) -> float:
+    """The distance over which a profile goes from 10% to 90% of the way between its ends; NaN if it does not rise."""
+    if not profile[-4:].mean() > profile[:4].mean():
+        return np.nan
     rising = np.maximum.accumulate((profile - profile[:4].mean()) / (profile[-4:].mean() - profile[:4].mean()))
     return float(np.ptp(np.interp([0.1, 0.9], rising, distance)))
 

@@ -1,0 +1,1 @@
+"""Reconstructed slices: reading them, denoising them, writing them back and scoring them."""

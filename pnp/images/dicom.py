@@ -1,0 +1,152 @@
+"""DICOM series in Hounsfield units. A result is a new, derived series with the geometry and scaling of its source."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom.pixels import pixel_array
+from pydicom.uid import generate_uid
+
+from pnp.files.errors import blame, listed
+from pnp.files.frames import Box, LazyFrames
+from pnp.images.stack import Stack
+from pnp.scan import check_size
+
+# The functional group in which a file of many frames keeps what a file of one has at its top level.
+_GROUPS = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    **dict.fromkeys(("PixelSpacing", "SliceThickness"), "PixelMeasuresSequence"),
+    **dict.fromkeys(("RescaleSlope", "RescaleIntercept", "RescaleType"), "PixelValueTransformationSequence"),
+}
+_STALE = (
+    "SmallestImagePixelValue", "LargestImagePixelValue", "SmallestPixelValueInSeries", "LargestPixelValueInSeries",
+    "ExtendedOffsetTable", "ExtendedOffsetTableLengths", "IconImageSequence",
+)  # fmt: skip
+
+
+def read_series(paths: list[Path], select: str | None) -> Stack:
+    """The one series among `paths`, or that whose number is `select`, in the order of position."""
+    headers = {path: header for path in paths if (header := _header(path)) is not None}
+    files = _choose(headers, select)
+    files.sort(key=lambda path: (_height(headers[path], 0), headers[path].get("InstanceNumber") or 0))
+    first = headers[files[0]]
+    if odd := [
+        path.name for path in files if (headers[path].Rows, headers[path].Columns) != (first.Rows, first.Columns)
+    ]:
+        raise ValueError(f"{listed(odd)} differ in size from {files[0].name}; move them away.")
+    shape = (sum(_frames(headers[path]) for path in files), first.Rows, first.Columns)
+    check_size("slices", shape)
+    places = [(path, frame) for path in files for frame in range(_frames(headers[path]))]
+    planes = [(path, frame, *_scaling(headers[path], frame)) for path, frame in places]
+    gaps = np.abs(np.diff([_height(headers[path], frame) for path, frame in places]))
+    notes = [f"Left out {listed(path.name for path in strays)}."] if (strays := sorted({*paths} - {*files})) else []
+    if gaps.size and np.ptp(gaps) > 0.05 * gaps.max():
+        notes.append(f"The slices are {gaps.min():g} to {gaps.max():g} mm apart; some may be missing.")
+    spacing = [float(each) for each in _get(first, 0, "PixelSpacing") or ()]
+    depth = (np.median(gaps) if gaps.size else 0) or _get(first, 0, "SliceThickness") or [*spacing, 1][0]
+    return Stack(
+        slices=LazyFrames(shape, np.dtype(np.float32), partial(_read, planes)),
+        paths=files,
+        dicom=True,
+        flat=len(planes) == 1,
+        voxel_size=(float(depth), *spacing) if spacing else (1.0, 1.0, 1.0),
+        length_unit="mm" if spacing else "pixel",
+        units=_get(first, 0, "RescaleType") or ("HU" if first.get("Modality") == "CT" else "unknown"),
+        notes=notes,
+    )
+
+
+def write_series(sources: list[Path], slices: Iterator[np.ndarray], targets: list[Path], description: str) -> None:
+    """Save each source file under its target's name, with the next of `slices` in place of its own."""
+    series = generate_uid()
+    for source, target in zip(sources, targets, strict=True):
+        with blame(source):
+            file = pydicom.dcmread(source)
+            stored = file.pixel_array.copy()
+        frames = stored.reshape(-1, *stored.shape[-2:])
+        lowest = -(2 ** (file.BitsStored - 1)) if file.PixelRepresentation else 0
+        padding = file.get("PixelPaddingValue")
+        for index, (frame, values) in enumerate(zip(frames, islice(slices, len(frames)), strict=True)):
+            slope, intercept = _scaling(file, index)
+            counts = np.rint((values - intercept) / slope).clip(lowest, lowest + 2**file.BitsStored - 1)
+            frame[:] = counts if padding is None else np.where(frame == padding, frame, counts)
+        _mark_derived(file, series, description)
+        with blame(source):
+            if stored.itemsize > 2 or not file.file_meta.TransferSyntaxUID.is_little_endian:
+                raise ValueError("only little-endian DICOM of 8 or 16 bits is written; name a .h5 or .tif output.")
+            file.set_pixel_data(stored, file.PhotometricInterpretation, file.BitsStored)
+        if "SharedFunctionalGroupsSequence" in file:
+            file.NumberOfFrames = len(frames)
+        file.save_as(target, enforce_file_format=True)
+    next(slices, None)  # let the producer finish
+
+
+def _mark_derived(file: pydicom.Dataset, series: str, description: str) -> None:
+    origin = pydicom.Dataset()
+    origin.ReferencedSOPClassUID, origin.ReferencedSOPInstanceUID = file.get("SOPClassUID"), file.get("SOPInstanceUID")
+    file.SourceImageSequence, file.SeriesInstanceUID, file.DerivationDescription = [origin], series, description
+    kinds = file.get("ImageType")
+    file.ImageType = ["DERIVED", *(kinds[1:] if kinds and not isinstance(kinds, str) else ["SECONDARY"])]
+    file.SeriesDescription = f"{(file.get('SeriesDescription') or '')[:55]} denoised".strip()
+    for keyword in _STALE:
+        file.pop(keyword, None)
+
+
+def _header(path: Path) -> pydicom.Dataset | None:
+    """None for a report or other file that is not meant to hold an image."""
+    with blame(path):
+        header = pydicom.dcmread(path, stop_before_pixels=True)
+        kind = header.file_meta.get("MediaStorageSOPClassUID")
+        if "Rows" not in header and kind and "Image" not in kind.name:
+            return None
+        if not header.get("Rows") or not header.get("Columns"):
+            raise EOFError("it has no image")
+        return header
+
+
+def _choose(headers: dict[Path, pydicom.Dataset], select: str | None) -> list[Path]:
+    series: dict[str, list[Path]] = {}
+    for path, header in headers.items():
+        if header.get("PhotometricInterpretation", "MONOCHROME2").startswith("MONOCHROME"):
+            series.setdefault(header.get("SeriesInstanceUID", ""), []).append(path)
+    numbers = {uid: str(headers[files[0]].get("SeriesNumber")) for uid, files in series.items()}
+    chosen = [files for uid, files in series.items() if select in (None, uid, numbers[uid])]
+    if len(chosen) != 1:
+        found = listed(f"{numbers[uid]} ({len(files)} files, {uid})" for uid, files in series.items())
+        raise ValueError(f"its series of grey images are {found}; give --select the number or UID of one.")
+    return chosen[0]
+
+
+def _frames(header: pydicom.Dataset) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def _get(header: pydicom.Dataset, frame: int, keyword: str) -> Any:
+    own = header.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
+    groups = [*own, *header.get("SharedFunctionalGroupsSequence", [])]
+    items = [item for group in groups for item in group.get(_GROUPS[keyword], [])]
+    return next((each.get(keyword) for each in (*items, header) if keyword in each), None)
+
+
+def _scaling(header: pydicom.Dataset, frame: int) -> tuple[float, float]:
+    return float(_get(header, frame, "RescaleSlope") or 1), float(_get(header, frame, "RescaleIntercept") or 0)
+
+
+def _height(header: pydicom.Dataset, frame: int) -> float:
+    """The position along the slice's normal, in mm."""
+    axes = np.array(_get(header, frame, "ImageOrientationPatient") or (1, 0, 0, 0, 1, 0), float)
+    position = np.array(_get(header, frame, "ImagePositionPatient") or (0, 0, 0), float)
+    return float(np.cross(axes[:3], axes[3:]) @ position)
+
+
+def _read(planes: list[tuple[Path, int, float, float]], box: Box) -> np.ndarray:
+    result = []
+    for path, frame, slope, intercept in planes[box[0]]:
+        with blame(path):
+            result.append(pixel_array(path, index=frame)[box[1:]] * slope + intercept)
+    return np.stack(result)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from pnp.files.units import angle_unit_in, radians
 
 MAX_TEXT_BYTES = 2**26
 ANGLE_WORDS = {"angle", "angles", "theta", "rotation", "rot", "omega", "phi"}
-_NUMBER = re.compile(r"'?([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan)\s*(?:[°º\ufffd]|deg\w*|rad\w*)?", re.I)
+_NUMBER = re.compile(r"'?([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan)\s*(?:[°\ufffd]|deg\w*|rad\w*)?", re.I)
 
 
 def read_text(path: Path) -> str:
@@ -28,7 +29,7 @@ def read_text(path: Path) -> str:
 
 def read_angle_list(path: Path, found: Found) -> NDArray[np.float64]:
     """Radians, from one column of a table or from one row. Titles, comments and empty rows are passed over."""
-    text = read_text(path).replace("\u2212", "-").replace("\xa0", " ")
+    text = unicodedata.normalize("NFKC", read_text(path).replace("\u2212", "-").replace("º", "°"))
     if array := re.fullmatch(r"[^[\n]*\[([-+.,\de\s]*)\][);\s]*", text):  # as Python or MATLAB print one
         text = "\n".join(re.split(r"[,\s]+", array[1]))
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"\x1a')}
@@ -43,12 +44,13 @@ def read_angle_list(path: Path, found: Found) -> NDArray[np.float64]:
         raise ValueError("it holds no numbers; list one angle on each line.")
     columns = max(kinds, key=lambda places: kinds[places] * len(places))
     regular = [number for number, places in numeric.items() if places == columns]
-    head = [row for number, row in rows.items() if number < regular[0]]
+    alike = [n for n, places in numeric.items() if columns[0] in places and len(rows[n]) == len(rows[regular[0]])]
+    head = [row for number, row in rows.items() if number < alike[0]]
     if len(regular) == 1:
         title, cells = "", [rows[regular[0]][place] for place in columns]
     else:
         title, column = _angle_column(head, {place: [rows[n][place] for n in regular] for place in columns})
-        body = [n for n in numeric if (regular[0] <= n <= regular[-1] or columns[0] in numeric[n]) and n >= regular[0]]
+        body = [number for number in numeric if alike[0] <= number <= max(alike[-1], regular[-1])]
         for number in body:
             if column not in numeric[number] and rows[number] not in head:
                 raise ValueError(f"line {number} has no angle in column {column + 1}: {lines[number][:60]!r}.")

@@ -46,7 +46,7 @@ def read_exchange(tree: Tree, anchor: str) -> None:
     if f"{_OWN}/format_version" in tree.arrays:
         check_version(hdf5.text(tree.arrays[f"{_OWN}/format_version"]))
         fields |= {name: tree.numbers(f"{_OWN}/{name}") for name in _OWN_UNITS if f"{_OWN}/{name}" in tree.arrays}
-        found.notes += hdf5.text(tree.arrays.get(f"{_OWN}/notes", "")).splitlines()
+        found.notes += tree.attribute(anchor, "pnp_notes").splitlines()
 
 
 def _pixel_size(tree: Tree) -> Any:
@@ -87,4 +87,4 @@ def write_scan(path: str | Path, scan: Scan) -> None:
             if value is not None:
                 file.create_dataset(name, data=value).attrs["units"] = unit
         file[f"{_OWN}/format_version"] = FORMAT_VERSION
-        file[f"{_OWN}/notes"] = "\n".join(scan.notes)
+        file["exchange/data"].attrs["pnp_notes"] = "\n".join(scan.notes)

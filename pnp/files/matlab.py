@@ -49,7 +49,7 @@ def _hdf5_variables(path: Path, found: Found) -> dict[str, Any]:
             if dataset.dtype.kind not in "iuf" or name.startswith("#") or "MATLAB_empty" in dataset.attrs:
                 continue
             stored = hdf5.lazy(dataset, found.sources)
-            if hdf5.text(dataset.attrs.get("MATLAB_class", "")) == "char":
+            if hdf5.text(dataset, "MATLAB_class") == "char":
                 variables[name] = _string(stored[...])
             else:
                 variables[name] = LazyFrames(stored.shape[::-1], stored.dtype, partial(_read_transposed, stored))

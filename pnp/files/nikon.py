@@ -22,13 +22,13 @@ _NOT_MODELLED = ("ObjectTilt", "ObjectRoll", "DetectorOffsetY", "Scattering", "C
 
 def read_nikon(path: Path, found: Found) -> None:
     parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
-    parser.read_string("\n".join(line.strip() for line in read_text(path).splitlines()))
+    parser.read_string("\n".join(line.strip().replace('"', "") for line in read_text(path).splitlines()))
     settings = next((parser[name] for name in parser if name.lower() == "xtekct"), None)
     if settings is None:
         raise ValueError("it has no [XTekCT] section.")
 
     def number(key: str) -> float:
-        value = (settings.get(key) or "").strip("\"'")
+        value = settings.get(key) or ""
         if not re.fullmatch(r"[-+]?\d{1,12}([.,]\d*)?([eE][-+]?\d\d?)?", value):
             raise ValueError(f"{key} must be a number, but is {value!r}." if value else f"it does not give {key}.")
         return float(value.replace(",", "."))

@@ -45,7 +45,7 @@ class Tree:
         return (array.shape or ()) if array.dtype.kind in "iuf" else ()
 
     def attribute(self, path: str, name: str) -> str:
-        return hdf5.text(getattr(self.arrays[path], "attrs", {}).get(name, ""))
+        return hdf5.text(self.arrays[path], name) if isinstance(self.arrays[path], h5py.Dataset) else ""
 
     def frames(self, path: str) -> Frames:
         array = self.arrays[path]

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from operators.checks import lengths
 from pnp import __version__
 from pnp.config.options import FORMAT_VERSION, check_version
+from pnp.files import hdf5
 from pnp.files.output import atomic, check_output
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**25  # 32-bit offsets, less room for the page headers
@@ -73,12 +74,11 @@ def volume_writer(
 def stored_config(path: Path) -> str:
     """The JSON text of the settings that made an HDF5 output."""
     path.stat()
-    with h5py.File(path, "r") as file:
-        attributes = file["volume"].attrs if "volume" in file else {}
-        if "config" not in attributes:
+    with hdf5.open_hdf5(path) as file:
+        if "volume" not in file or not (config := hdf5.text(file["volume"], "config")):
             raise ValueError("it holds no config; give a TOML file, or an output of pnp.")
-        check_version(attributes.get("format_version"))
-        return str(attributes["config"])
+        check_version(hdf5.text(file["volume"], "format_version"))
+    return config
 
 
 # Each of these writes all but the values, and returns the offset at which they belong.

@@ -50,6 +50,7 @@ def test_lists_as_people_save_them(read, content):
         ("0\n45\n9O\n135\n180\n", "line 3 has no angle"),
         ("0.5 0\n1.7 45\n2.2 90\n3.9 135\n", "columns 1, 2 could each be"),
         ("0,5000\n30,9100\n60,1800\n90,9400\n95,1\n", "could be one number or two"),
+        ("n,angle\n0,n/a\n1,45.0\n2,90.0\n3,135.0\n4,180.0\n", "line 2 has no angle in column 2"),
         ("angle\n", "holds no numbers"),
         ("0\n45\n90\n135\n".encode("utf-16"), "not UTF-8"),
     ],

@@ -54,6 +54,15 @@ def test_a_virtual_dataset_does_not_read_its_missing_source_as_zeros(save, truth
         pnp.read_scan(path)
 
 
+def test_a_broken_heap_of_strings_does_not_hang(save):
+    path, _ = save("exchange")
+    content = bytearray(path.read_bytes())
+    content[content.index(b"GCOL") + 24] = 0  # the first string's length
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="heap of strings is broken"):
+        pnp.read_scan(path)
+
+
 def test_two_entries_need_a_choice(save, truth):
     path, _ = save("nxtomo")
     with h5py.File(path, "r+") as file:

@@ -1,6 +1,8 @@
 """The back ends that project, and the choice between them."""
 
+import warnings
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Protocol
 
 import torch
@@ -27,7 +29,7 @@ class Projector(Protocol):
 
 def projector(backend: str, geometry: Geometry, grid: Grid, device: torch.device) -> Projector:
     """The named back end's projector; `auto` is the fastest one with an exact transpose on `device`."""
-    module = import_module(BACKENDS[_automatic(device) if backend == "auto" else backend])
+    module = import_module(BACKENDS[_automatic(geometry, grid, device) if backend == "auto" else backend])
     # ASTRA alone has different projectors for different devices.
     result: Projector = module.projector(geometry, grid, *([device] if backend == "astra" else []))
     return result
@@ -40,10 +42,16 @@ def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor, 
     For a point source each term is multiplied by (source_to_axis / depth) ** distance_power, the power being 1 or 2 and
     the depth taken along the central ray. For a planar geometry the slices are the rows, one to one.
     """
-    module = import_module(BACKENDS[_automatic(filtered.device)])
+    module = import_module(BACKENDS[_automatic(geometry, grid, filtered.device)])
     volume: torch.Tensor = module.backproject(geometry, grid, filtered, distance_power)
     return volume.to(filtered.device)
 
 
-def _automatic(device: torch.device) -> str:
-    return "triton" if device.type == "cuda" else "numba"
+def _automatic(geometry: Geometry, grid: Grid, device: torch.device) -> str:
+    if device.type != "cuda":
+        return "numba"
+    installed = find_spec("triton") is not None
+    obstacle = import_module(BACKENDS["triton"]).obstacle(geometry, grid) if installed else "Triton is not installed"
+    if obstacle:
+        warnings.warn(f"Projecting on the CPU, which is much slower: {obstacle}.", stacklevel=2)
+    return "numba" if obstacle else "triton"

@@ -14,8 +14,9 @@ from pnp.preprocess.seam import seam_center
 MIN_COLUMNS = 16
 MIN_PAIRS = 8  # views with an opposite; with fewer, the error of interpolating between views does not average out
 MAX_PAIRS = 200
-MIN_OVERLAP = 0.06  # of the width: the axis is looked for up to 47% off the middle
+MIN_OVERLAP = 0.03  # the least share of the columns that must have a mirror image
 MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
+CLEAR_MATCH = 0.8
 MAX_ERROR = 1.0  # columns, one standard deviation
 
 
@@ -32,8 +33,13 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
     else:
         focal = geometry.source_to_detector / geometry.pixel_size[1] if isinstance(geometry, DivergentBeam) else None
         sinogram = _Sinogram(samples / np.abs(samples).max(), angles, focal, differential)
-        paired = sinogram.opposites((columns - 1) / 2)[2].mean(1).sum() >= MIN_PAIRS
-        center = _from_opposites(sinogram) if paired else _from_seam(sinogram)
+        _, _, here, there = sinogram.opposites((columns - 1) / 2)
+        pairs = (here & there[:, ::-1]).mean(1).sum()
+        if pairs >= MIN_PAIRS:
+            center = _from_opposites(sinogram, (columns - 1) / 2, columns, MIN_MATCH)
+        elif (center := _from_seam(sinogram)) is not None and focal is not None and pairs >= 1:
+            # Rebinning a fan widens its seam, so its few opposite rays are more exact, if they are clear.
+            center = _from_opposites(sinogram, center, 4 + columns / 100, CLEAR_MATCH) or center
     if center is None:
         raise ValueError(f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center.")
     return center
@@ -73,8 +79,9 @@ class _Sinogram:
     def opposites(self, center: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_], NDArray[np.bool_]]:
         """Parallel views, those half a turn later, and where each was measured."""
         fan = np.abs(self.fan_angles(center)).max()
-        last = np.inf if full_circle(self.angles) else self.angles[-1] - np.pi + fan
-        angles = self.angles[(self.angles <= last + 1e-6) & (self.angles < self.angles[0] + np.pi - 1e-6)]
+        angles = self.angles[self.angles < self.angles[0] + np.pi - 1e-6]
+        if not full_circle(self.angles):
+            angles = angles[angles <= self.angles[-1] - np.pi + 2 * fan + 1e-6] - fan
         angles = angles[:: len(angles) // MAX_PAIRS + 1]
         (first, here), (second, there) = self.parallel(angles, center), self.parallel(angles + np.pi, center)
         return first, second, here, there
@@ -84,22 +91,31 @@ class _Sinogram:
         return float(center + self.focal * np.tan((position - center) / self.focal) if self.focal else position)
 
 
-def _from_opposites(sinogram: _Sinogram) -> float | None:
+def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: float) -> float | None:
+    """The best mirror line within `reach` columns of `center`, if it matches as well as `least`."""
     columns = sinogram.samples.shape[1]
-    center = (columns - 1) / 2
+    allowed = np.abs(np.arange(2 * columns - 1) / 2 - center) < reach
     for _ in range(4):  # a fan's rebinning depends a little on the centre
-        pairs, blur = sinogram.opposites(center), 1.5
+        first, second, here, there = sinogram.opposites(center)
+        # What moves between views is free of stripes, and of a tube's wall, which is its own mirror image.
+        moving = [each - (each * mask).sum(0) / mask.sum(0).clip(1) for each, mask in ((first, here), (second, there))]
+        blur = 1.5
         while True:  # edges give the sharpest answer; blur them until they stand out of the noise
-            match, score = _mirror_match(*pairs, blur, sinogram.differential)
-            peak = int(np.argmax(score))
-            if match[peak] > 0.8 or 2 * blur > columns / 40:
+            matches = allowed * np.stack(
+                [_mirror_match(*pair, here, there, blur, sinogram.differential) for pair in ((first, second), moving)]
+            )
+            peak = int(np.argmax(matches.sum(0) * _overlap(columns) ** 0.2))
+            match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]
+            if match[peak] > CLEAR_MATCH or 2 * blur > columns / 40:
                 break
             blur *= 2
-        if match[peak] < MIN_MATCH or not 0 < peak < len(match) - 1:
+        if match[peak] < least:
             return None
-        low = max(peak - 2 * round(blur), 1)
-        peak = low + int(np.argmax(match[low : min(peak + 2 * round(blur), len(match) - 2) + 1]))
+        low = peak - 2 * round(blur)
+        peak = low + int(np.argmax(match[low : peak + 2 * round(blur) + 1]))
         left, top, right = match[peak - 1 : peak + 2]
+        if left * right == 0:  # still rising at the end of the search
+            return None
         position = (peak + np.clip((right - left) / max(2 * (2 * top - left - right), 1e-12), -1, 1)) / 2
         previous, center = center, sinogram.column(position, center)
         if not sinogram.focal or abs(center - previous) < 1:
@@ -115,42 +131,45 @@ def _from_seam(sinogram: _Sinogram) -> float | None:
     opposite = int(np.argmin(np.abs(angles - angles[0] - np.pi))) + 1
     first, last = samples[:near].mean(0)[None], samples[max(opposite - near, 0) : opposite].mean(0)[None]
     everywhere = np.ones(first.shape, bool)
-    score = _mirror_match(first, last, everywhere, everywhere, max(columns / 60, 1), sinogram.differential)[1]
-    peaks = np.flatnonzero((score == ndimage.maximum_filter1d(score, columns // 8)) & (score > 0))
-    best, agreement = None, MIN_MATCH
-    for guess in [*(peaks[np.argsort(-score[peaks])[:3]] / 2), (columns - 1) / 2]:
+    score = _mirror_match(first, last, everywhere, everywhere, max(columns / 60, 1), sinogram.differential)
+    score *= _overlap(columns) ** 0.3
+    peaks = np.flatnonzero((score == ndimage.maximum_filter1d(score, columns // 8)) & (score > 0.5 * score.max()))
+    best, merit = None, 0.0
+    for guess in peaks[np.argsort(-score[peaks])[:4]] / 2:
         views, kept = samples, angles
         if sinogram.focal:
             reach = min(guess, columns - 1 - guess) / sinogram.focal
             kept = np.linspace(angles[0] + reach, angles[-1] - reach, len(angles))
             views = sinogram.parallel(kept, guess)[0]
         found = seam_center(views, kept, guess, -1 if sinogram.differential else 1)
-        if found.error < MAX_ERROR and found.agreement > agreement:
-            best, agreement = sinogram.column(found.center, guess), found.agreement
-        if agreement > 0.9:
-            break
+        weighed = found.agreement * min(guess, columns - 1 - guess) ** 0.3
+        if found.error < MAX_ERROR and found.agreement > MIN_MATCH and weighed > merit:
+            best, merit = sinogram.column(found.center, guess), weighed
     return best
+
+
+def _overlap(columns: int) -> Floats:
+    """For an axis at each half column, the share of the columns that have a mirror image."""
+    return 1 - np.abs(np.arange(2 * columns - 1) - (columns - 1)) / columns
 
 
 def _mirror_match(
     first: NDArray[Any], second: NDArray[Any], here: NDArray[Any], there: NDArray[Any], blur: float, differential: bool
-) -> tuple[Floats, Floats]:
-    """For an axis at each half column: how well the slopes of two sets of views mirror each other, and a score.
+) -> Floats:
+    """For an axis at each half column, how well the slopes of two sets of views mirror each other: 1 at best.
 
-    The score also asks for a wide overlap, since a narrow one can match by chance. `here` and `there` are masks.
+    `here` and `there` say where the two were measured. The result is 0 where too few columns overlap.
     """
     columns = first.shape[1]
     size, radius = fft.next_fast_len(2 * columns), round(2.5 * blur)
     spectra = []
     for views, mask in ((first, here), (second, there)):
-        slope = ndimage.gaussian_filter1d(views, blur, order=int(not differential), radius=radius)
-        inside = ndimage.minimum_filter1d(mask.astype(np.float32), 2 * radius + 1, mode="constant")
+        slope = ndimage.gaussian_filter1d(views, blur, order=int(not differential), radius=radius, output=np.float32)
+        inside = ndimage.minimum_filter1d(mask, 2 * radius + 1, mode="constant").astype(np.float32)
         slope *= inside
         spectra.append(fft.rfft(np.stack([slope, slope**2, inside]), size))
     (a, a_squared, a_mask), (b, b_squared, b_mask) = spectra
-    products = (-2 * a * b, a_squared * b_mask + a_mask * b_squared, a_mask * b_mask)
-    cross, energy, count = (fft.irfft(each.sum(0, dtype=complex), size)[: 2 * columns - 1] for each in products)
-    match = cross / (np.abs(energy) + 1e-4 * energy.max() + 1e-30)
-    overlap = columns - np.abs(np.arange(2 * columns - 1) - (columns - 1))
-    enough = (overlap - 2 * radius >= max(MIN_OVERLAP * columns / 2, 4)) & (count > 0.5)
-    return match, np.where(enough, match * (np.abs(energy) / (energy.max() + 1e-30)) ** 0.1, -1)
+    products = (-2 * a * b, a_squared * b_mask + a_mask * b_squared)
+    cross, energy = (fft.irfft(each.sum(0, dtype=complex), size)[: 2 * columns - 1] for each in products)
+    enough = _overlap(columns) * columns - 2 * radius >= max(MIN_OVERLAP * columns, 4)
+    return enough * cross / (np.abs(energy) + 1e-4 * energy.max() + 1e-12)

@@ -1,13 +1,65 @@
-"""Tell counts, transmission and line integrals apart where no flats settle it."""
+"""Read a scan for what it is: counts with or without flats, transmission, or line integrals."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from pnp.config.correction import Kind
+from pnp.preprocess.counts import Source
+from pnp.preprocess.noise import noise_scale
+from pnp.preprocess.region import Region
+from pnp.scan import Scan
 
 LARGEST_LOGARITHM = 20.0  # no detector measures a transmission of exp(-20)
+
+
+def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["auto"]) -> tuple[Source, list[str]]:
+    """How to normalise the scan, judged from these rows, and a sentence on each thing that was assumed."""
+    raw = region.read(scan.projections, rows).astype(np.float32)
+    raw[np.isinf(raw)] = np.nan
+    sample = raw[:: len(raw) // 50 + 1]
+    if np.isnan(sample).all():
+        raise ValueError("The scan's middle rows hold no numbers, only NaN; choose others with --crop-rows.")
+    notes = []
+    dark = 0.0 if scan.darks is None else float(np.median(_levels(region.read(scan.darks, rows))))
+    levels = np.zeros(0) if scan.flats is None else _levels(region.read(scan.flats, rows))
+    lit = levels - dark > max(0.2 * np.quantile(levels - dark, 0.75), 0) if levels.size else levels > 0
+    kind: Kind = "counts"
+    if given != "auto":
+        kind = given
+    elif not lit.any() or (levels == 1).all() or _processed(sample, levels.max()):
+        kind = kind_of(sample)
+    flats = scan.flats if kind == "counts" and lit.any() and not (levels == 1).all() else None
+    positions = np.zeros(len(levels)) if scan.flat_positions is None else scan.flat_positions
+    brightness, log_unit = 1.0, None
+    if kind != "counts":
+        what = "transmission" if kind == "transmission" else "line integrals, so no logarithm was taken"
+        notes.append(f"The projections were read as {what}" + ("; the flats were not used." if levels.size else "."))
+        log_unit = _log_unit(raw) if kind == "line-integrals" else None
+    elif flats is None:
+        profile = _levels(sample.transpose(2, 0, 1))
+        brightness = max(float(np.quantile(profile, 0.98)) - dark, 1e-30)
+        notes.append(f"There are no usable flats; the brightest columns, {brightness:.5g} counts, stand for the beam.")
+    else:
+        if not lit.all():
+            notes.append(f"{np.sum(~lit)} of the {len(lit)} flats are blank, and were left out.")
+        if len(times := np.unique(positions[lit])) > 1:
+            notes.append(f"Flats were taken at {len(times)} points of the scan, and interpolated between them.")
+    if kind == "counts" and scan.darks is None:
+        notes.append("There are no darks; the dark level was taken to be 0.")
+    source = Source(
+        projections=scan.projections,
+        flats=flats,
+        darks=scan.darks if kind == "counts" else None,
+        flat_positions=np.where(lit, positions, np.nan),
+        region=region,
+        kind=kind,
+        brightness=np.full(len(raw), brightness),
+        log_unit=log_unit,
+    )
+    return source, notes
 
 
 def kind_of(frames: NDArray[Any]) -> Kind:
@@ -35,3 +87,32 @@ def kind_of(frames: NDArray[Any]) -> Kind:
         f"The scan has no usable flats, and its values, {low:.4g} to {high:.4g} with {edges[0]:.4g} and {edges[1]:.4g} "
         "at the edges, could be of more than one kind; pass --values counts, transmission or line-integrals."
     )
+
+
+def _levels(frames: NDArray[Any]) -> NDArray[np.float64]:
+    """The typical value of each frame."""
+    flat = np.nan_to_num(frames.reshape(len(frames), -1).astype(np.float64), posinf=0, neginf=0)
+    ranked = np.sort(flat[:, :: flat.shape[1] // 1000 + 1], axis=1)
+    return ranked[:, ranked.shape[1] // 2 : ranked.shape[1] * 9 // 10 + 1].mean(1)
+
+
+def _processed(frames: NDArray[Any], flat: float) -> bool:
+    """Whether the frames are fractions, far too small to be counts in a beam as bright as `flat`."""
+    known = frames[np.isfinite(frames)]
+    return bool(np.quantile(known, 0.99) < min(LARGEST_LOGARITHM, flat / 20) and (known != np.round(known)).any())
+
+
+def _log_unit(values: NDArray[Any]) -> float | None:
+    """None if the line integrals are as noisy as logarithms of counts; otherwise their size."""
+    values = values[:, values.shape[1] // 2][:, None]
+    known = values[np.isfinite(values)]
+    low, high = np.quantile(known, [0.001, 0.999]) if known.size else (0, 0)
+    size = float(max(-low, high))
+    if size > LARGEST_LOGARITHM or 0 < size < 1e-2:
+        return size
+    smooth = ndimage.uniform_filter(np.nan_to_num(values), (3, 1, 5))
+    thick, thin = smooth > (low + high) / 2, smooth < (3 * low + high) / 4
+    if not (thick.any() and thin.any()):
+        return None
+    growth = np.exp((smooth[thick].mean() - smooth[thin].mean()) / 2)  # of the noise of counts, from thin to thick
+    return size if noise_scale(values, thick) < np.sqrt(growth) * noise_scale(values, thin) and growth > 1.2 else None

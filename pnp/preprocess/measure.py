@@ -5,6 +5,7 @@ import numpy as np
 from pnp.preprocess.counts import Counts
 from pnp.preprocess.logarithm import line_integrals
 from pnp.preprocess.region import around_circle
+from pnp.preprocess.rings import remove_stripes, repair_columns
 from pnp.preprocess.survey import Survey
 from pnp.scan import Measurements
 
@@ -14,6 +15,9 @@ def measure(found: Survey, counts: Counts, slices: range) -> Measurements:
     region = found.region
     order = around_circle(region.geometry.angles)[0]
     values, weights = line_integrals(counts, order)
+    if found.remove_rings:
+        repair_columns(values, weights, order, region.geometry.center)
+        remove_stripes(values, order, region.geometry.center)
     if found.source.log_unit is not None:
         values *= np.float32(found.source.log_unit)
         weights[:] = weights > 0
@@ -22,7 +26,7 @@ def measure(found: Survey, counts: Counts, slices: range) -> Measurements:
     if unusable:
         notes.append(
             f"{unusable} of {weights.size} samples were filled in and given no weight: {counts.spots} bright spots, "
-            f"and {unusable - counts.spots} that were dead, not a number, or not above the dark level."
+            f"and {unusable - counts.spots} that were dead, erratic, not a number, or not above the dark level."
         )
     values, weights = region.bin(values, weights)
     return Measurements(

@@ -83,7 +83,8 @@ def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, cen
     places[groups:] += np.pi
     z = np.abs(2 * np.sin((places[:, None] - places) / 2)) * (harmonic * RADII[:, None, None] + 1) + 1e-9
     covariances = 2 * special.j1(z) / z
-    spectra = _spectra(grouped, center, size)[:, frequencies]
+    spectra = _spectra(grouped, center, size)
+    spectra, white = spectra[:, frequencies], np.mean(np.abs(spectra[:, size // 3 :]) ** 2)
     misfit, volume = np.zeros((2, len(RADII), len(NOISES)))
     for side in (slice(groups), slice(groups, None)):
         eigenvalues, vectors = np.linalg.eigh(covariances[:, side, side])
@@ -92,6 +93,7 @@ def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, cen
         misfit += (power[:, None] / variances).mean(2) / 2
         volume += np.log(variances).mean(2) / 2
     misfit += 1e-30
+    volume[:, :-1][(misfit * NOISES < white / 2)[:, :-1]] = np.inf  # or noise would pass for a large object
     radius, noise = np.unravel_index(np.argmin(np.log(misfit) + volume), misfit.shape)
     inverse = np.linalg.inv(misfit[radius, noise] * (covariances[radius] + NOISES[noise] * np.eye(2 * groups)))
     # Padding makes neighbouring frequencies share their information.

@@ -1,0 +1,62 @@
+"""Follow the beam's brightness from view to view, in the air at the detector's edges."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from operators.geometry import Floats
+
+STRIPS = (12, 25, 50)  # the width over a strip's; the widest strip that holds only air is used
+
+
+def beam_drift(sinogram: NDArray[Any]) -> Floats | None:
+    """What the beam's changes add to each view of (view, column) line integrals in order of time; None without air."""
+    sides = [air for edge_first in (sinogram, sinogram[:, ::-1]) if (air := _air(edge_first)) is not None]
+    if not sides:
+        return None
+    levels, noises = (np.array(each) for each in zip(*sides, strict=True))
+    noise = float(np.sqrt(np.mean(noises**2) / len(sides)))
+    seen = np.flatnonzero(np.isfinite(levels).any(0))
+    levels = levels[:, seen]
+    apart = np.ptp(levels - np.nanmedian(levels[-1] - levels[0]) * np.arange(len(sides))[:, None], axis=0)
+    # Where the sides disagree, something stands in the darker one.
+    level = np.where(apart > 10 * noise + 0.01, np.nanmin(levels, 0), np.nanmean(levels, 0))
+    spectrum = fft.dct(np.interp(np.arange(len(sinogram)), seen, level), norm="ortho")
+    cleaned = fft.idct(np.where(np.abs(spectrum) > 4 * noise, spectrum, 0), norm="ortho")
+    left = fft.idct(spectrum, norm="ortho") - cleaned  # noise, unless the beam flickers
+    return cleaned + left * max(1 - 2 * noise**2 / (np.mean(left**2) + 1e-30), 0) ** 0.5
+
+
+def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:
+    """The level in the first columns, NaN in views where the object reaches them, and its noise.
+
+    Air is level across the strip however bright the beam is. An object thickens towards the axis.
+    """
+    views, columns = sinogram.shape
+    if views < 8 or columns < 32:
+        return None
+    contrast = np.ptp(sinogram.mean(0))
+    for half in sorted({max(columns // (2 * part), 2) for part in STRIPS}, reverse=True):
+        strip = sinogram[:, : 2 * half].astype(np.float64)
+        level, rise = strip.mean(1), strip[:, half:].mean(1) - strip[:, :half].mean(1)
+        noise = np.median(np.abs(np.diff(rise))) * 1.05  # of `rise`, and twice that of `level`
+        usual = np.median(rise)
+        clear = np.abs(rise - usual) < 4 * noise + 5e-4
+        if clear.mean() < 0.8:
+            continue
+        level_of_air, change = np.median(level), level[clear] - level[clear].mean()
+        stretch = columns / (2 * half)  # from a rise within the strip to the same slope over half the detector
+        with_level = abs(change @ rise[clear]) / (np.linalg.norm(change) + 1e-30)
+        if with_level > max(4 * noise, 0.05 * np.linalg.norm(change) / stretch):
+            continue
+        pattern = np.median(np.abs(np.diff(strip.mean(0), 2))) * 0.6 * np.sqrt(2 / half)  # the flats' noise in `usual`
+        sloped = abs(usual) > 4 * pattern + 2 * noise / np.sqrt(views) + 1e-5
+        if sloped and (abs(level_of_air) > 0.02 or abs(usual) * stretch > 0.05 * contrast):
+            continue
+        # A steady level far from zero may be a far larger object as well as a beam unlike the flats'.
+        near_zero = np.abs(level).min() < max(0.03, min(0.3, 0.25 * contrast))
+        steady = 0 if near_zero or (abs(usual) + pattern) * stretch < 0.01 * abs(level_of_air) else level_of_air
+        return np.where(clear, level - steady, np.nan), noise / 2
+    return None

@@ -27,9 +27,15 @@ class Denoiser(torch.nn.Module, ABC):
     halo: int | None = None
     alignment: int = 1
 
+    guided: bool = False  # whether `denoise_as_prior` reads its guide
+
     @abstractmethod
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
         """Denoise finite float32 (image, y, x) with a positive sigma of shape (image, 1, 1), on the images' device."""
+
+    def denoise_as_prior(self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
+        """What a solver calls. `guide` is an earlier estimate; the guarantee must hold while it stays the same."""
+        return self.denoise(images, sigma)
 
     def adapt(self, images: torch.Tensor) -> tuple["Denoiser", torch.Tensor]:
         """What `sigma=None` means for these (image, y, x): the denoiser to apply to them, and each one's sigma."""

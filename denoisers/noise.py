@@ -98,4 +98,5 @@ def _excess_kurtosis(coefficients: torch.Tensor, spectrum: torch.Tensor, model: 
     """Of the typical block once whitened: 0 for Gaussian noise of any colour, and more for the edges in a texture."""
     gains = model.members.sum(0) @ (spectrum + 1e-3 * spectrum.max()).rsqrt()
     square = (model.down.T @ (coefficients * gains.reshape(coefficients.shape[1:])) @ model.across).square().flatten(1)
+    square /= (square / square.mean(1, keepdim=True)).nanmean(0)  # whitening smooth noise raises the blocks' borders
     return (square.square().mean(1) / square.mean(1).square()).nan_to_num().median() - 3

@@ -4,6 +4,8 @@ Solved in the dual by Beck and Teboulle's fast gradient projection, with the mom
 number of steps is fixed and there is no warm start, so the denoiser is one continuous map and a solver can converge.
 """
 
+from itertools import pairwise
+
 import numba
 import numpy as np
 import torch
@@ -11,15 +13,18 @@ from torch.nn.functional import pad
 
 from denoisers.base import Denoiser
 from pnp_runtime.threads import run_tasks
+from pnp_runtime.vectors import LANES, fma, iota, load, maximum, sqrt, store, where
 
 _STEP = 1 / 8  # the gradient's squared norm is below 8
-_DAMPING = 6
+_DAMPING = 10  # less converges a little sooner, but overshoots where the image is flat
+_ROUND = 25  # steps that bands take, with as many rows of margin, before they exchange them
+_IMAGE, _DUAL, _AHEAD = 0, 1, 3  # fields; the dual and its extrapolation each have a y and an x part
 
 
 class TotalVariation(Denoiser):
     """The prox of isotropic total variation, to the accuracy that `steps` gives."""
 
-    averagedness = 0.5
+    averagedness = 0.5  # the exact prox's; with the default steps the result is about 0.001 sigma from that
 
     def __init__(self, weight: float = 0.8, steps: int = 150) -> None:
         super().__init__()
@@ -34,8 +39,9 @@ class TotalVariation(Denoiser):
         scaled = images / scale
         if scaled.requires_grad or scaled.device.type != "cpu":
             return images + scale * _change_in_torch(scaled, self._momenta.tolist())
-        source, change = scaled.contiguous().numpy(), np.empty(images.shape, np.float32)
-        run_tasks(lambda index: _change(source[index], self._momenta, change[index]), len(source))
+        change = scaled.numpy()
+        bands = max(1, min(torch.get_num_threads() // len(images), images.shape[1] // (4 * _ROUND)))
+        run_tasks(lambda index: np.copyto(change[index], _change(change[index], self._momenta, bands)), len(images))
         return images + scale * torch.from_numpy(change)
 
 
@@ -56,36 +62,52 @@ def _change_in_torch(images: torch.Tensor, momenta: list[float]) -> torch.Tensor
     return divergence(dual)
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
-def _change(image: np.ndarray, momenta: np.ndarray, out: np.ndarray) -> None:
-    """What `_change_in_torch` gives for one (y, x) image, in one pass over the rows for each step."""
+def _change(image: np.ndarray, momenta: np.ndarray, bands: int) -> np.ndarray:
+    """What `_change_in_torch` gives for one (y, x) image. Its bands of rows run on threads of their own."""
     rows, columns = image.shape
-    # (row + 1, y or x, column + 1): the zero row and column in front are the boundary condition.
-    dual = np.zeros((rows + 1, 2, columns + 1), np.float32)
-    ahead = np.zeros_like(dual)
-    primal = np.zeros((2, columns + 1), np.float32)
-    step, one = np.float32(_STEP), np.float32(1)
+    # (row, field, column), with a row and a vector of zeros in front, which are the boundary condition.
+    state = np.zeros((rows + 1, 5, columns + -columns % LANES + 2 * LANES), np.float32)
+    inside = slice(LANES, LANES + columns)
+    state[1:, _IMAGE, inside] = image
+    if bands == 1:
+        _iterate(state, columns, momenta)
+    else:
+        edges = np.linspace(1, rows + 1, bands + 1).astype(int)
+        spans = [slice(max(0, start - 1 - _ROUND), stop + _ROUND) for start, stop in pairwise(edges)]
+        for first in range(0, len(momenta), _ROUND):
+            parts, steps = [state[span].copy() for span in spans], momenta[first : first + _ROUND]
+            run_tasks(lambda band: _iterate(parts[band], columns, steps), bands)  # noqa: B023
+            for part, span, (start, stop) in zip(parts, spans, pairwise(edges), strict=True):
+                state[start:stop] = part[start - span.start : stop - span.start]
+    return np.diff(state[:, _DUAL, inside], axis=0) + np.diff(state[1:, _DUAL + 1, LANES - 1 : inside.stop], axis=1)
+
+
+@numba.njit(nogil=True, cache=True)
+def _iterate(state: np.ndarray, columns: int, momenta: np.ndarray) -> None:
+    """One pass down the rows for each step, with the primal image kept for two rows only."""
+    rows, fields, width = state.shape
+    line = fields * width
+    primal = np.zeros((2, width), np.float32)
     for momentum in momenta:
-        for row in range(-1, rows):
-            here, below = primal[row & 1], primal[~row & 1]
+        for row in range(rows):
+            here = below = row % 2 * width
             if row + 1 < rows:
-                given, up, down, right = image[row + 1], ahead[row + 1, 0], ahead[row + 2, 0], ahead[row + 2, 1]
-                for x in range(columns):
-                    below[x] = given[x] + (down[x + 1] - up[x + 1] + right[x + 1] - right[x])
-                below[columns] = below[columns - 1]
-            else:
-                below = here
-            if row < 0:
-                continue
-            dual_y, dual_x, ahead_y, ahead_x = dual[row + 1, 0], dual[row + 1, 1], ahead[row + 1, 0], ahead[row + 1, 1]
-            for x in range(columns):
-                moved_y = ahead_y[x + 1] + step * (below[x] - here[x])
-                moved_x = ahead_x[x + 1] + step * (here[x + 1] - here[x])
-                shrink = one / np.sqrt(max(moved_y * moved_y + moved_x * moved_x, one))
-                moved_y, moved_x = moved_y * shrink, moved_x * shrink
-                ahead_y[x + 1] = moved_y + momentum * (moved_y - dual_y[x + 1])
-                ahead_x[x + 1] = moved_x + momentum * (moved_x - dual_x[x + 1])
-                dual_y[x + 1], dual_x[x + 1] = moved_y, moved_x
-    for row in range(rows):
-        for x in range(columns):
-            out[row, x] = dual[row + 1, 0, x + 1] - dual[row, 0, x + 1] + dual[row + 1, 1, x + 1] - dual[row + 1, 1, x]
+                below = width - here
+                for x in range(LANES, width - LANES, LANES):
+                    at = (row + 1) * line + _AHEAD * width + x
+                    flow = (
+                        load(state, at) - load(state, at - line) + load(state, at + width) - load(state, at + width - 1)
+                    )
+                    store(primal, below + x, load(state, at + (_IMAGE - _AHEAD) * width) + flow)
+            for x in range(LANES, width - LANES if row else 0, LANES):
+                ahead, dual = row * line + _AHEAD * width + x, row * line + _DUAL * width + x
+                centre = load(primal, here + x)
+                right = where(iota() < LANES + columns - 1 - x, load(primal, here + x + 1), centre)
+                down = fma(load(primal, below + x) - centre, _STEP, load(state, ahead))
+                across = fma(right - centre, _STEP, load(state, ahead + width))
+                shrink = 1.0 / sqrt(maximum(fma(down, down, across * across), 1.0))
+                down, across = down * shrink, across * shrink
+                store(state, ahead, fma(down - load(state, dual), momentum, down))
+                store(state, ahead + width, fma(across - load(state, dual + width), momentum, across))
+                store(state, dual, down)
+                store(state, dual + width, across)

@@ -15,17 +15,17 @@ Name = Annotated[str, BeforeValidator(lambda name: os.fspath(name) if isinstance
 class ReadingOptions(Options):
     """How a scan's file is read, and what the file lacks."""
 
-    projections: Name | None = Field(None, title="NAME")
+    projections: Name | None = Field(default=None, title="NAME")
     """The HDF5 dataset or MATLAB variable that holds the projections, or in a folder a pattern such as 'tomo_*'."""
-    flats: Name | None = Field(None, title="NAME")
+    flats: Name | None = Field(default=None, title="NAME")
     """The flats: a dataset or variable of the scan's file, or a file, a folder or a pattern."""
-    darks: Name | None = Field(None, title="NAME")
+    darks: Name | None = Field(default=None, title="NAME")
     """The darks, named like the flats."""
-    axes: str | None = Field(None, title="ORDER")
+    axes: str | None = Field(default=None, title="ORDER")
     """The order of the stored axes, if it is not view,row,column. A stack of sinograms is row,view,column."""
-    steps: int | None = Field(None, ge=1, title="COUNT")
+    steps: int | None = Field(default=None, ge=1, title="COUNT")
     """How many consecutive frames are the phase steps of one view, where the file has no step axis."""
-    angles: Name | None = Field(None, title="START:STOP|FILE")
+    angles: Name | None = Field(default=None, title="START:STOP|FILE")
     """Evenly spaced angles in degrees, or a text, CSV or .npy file, a dataset or a variable that lists them."""
     endpoint: bool | None = None
     """Whether the last view was taken at STOP. By default this is judged from the first and last views."""
@@ -33,11 +33,11 @@ class ReadingOptions(Options):
     """The unit of the angles. By default it is what the file says, or else is judged from their span."""
     reverse_rotation: bool | None = None
     """Negate the angles. By default a fan or cone scan's direction is judged from rays that were measured twice."""
-    pixel_size: float | None = Field(None, gt=0, title="MM")
+    pixel_size: float | None = Field(default=None, gt=0, title="MM")
     """The pitch of the stored pixels, at the detector."""
-    source_to_axis: float | None = Field(None, gt=0, title="MM")
+    source_to_axis: float | None = Field(default=None, gt=0, title="MM")
     """The distance from the source to the rotation axis, for fan and cone beam."""
-    source_to_detector: float | None = Field(None, gt=0, title="MM")
+    source_to_detector: float | None = Field(default=None, gt=0, title="MM")
     """The distance from the source to the detector, for fan and cone beam."""
 
     @field_validator("axes")

@@ -41,7 +41,7 @@ def _split(tree: Tree, path: str) -> None:
             fields[name] = picked(frames, np.flatnonzero(keys == key))
     if FLAT in keys and not tree.found.options.flats:
         fields["flat_positions"] = np.cumsum(keys == PROJECTION)[keys == FLAT]
-    if np.shape(fields.get("angles")) == keys.shape:
+    if np.shape(fields.get("angles", ())) == keys.shape:
         fields["angles"] = fields["angles"][keys == PROJECTION]
 
 

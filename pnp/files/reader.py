@@ -109,14 +109,14 @@ def _arrange(found: Found) -> None:
     if len(frames.shape) == 3 and (steps := found.options.steps or found.steps):
         if len(frames) % steps:
             raise ValueError(f"its {len(frames)} frames are not whole views of {steps} steps each.")
-        if np.size(fields.get("angles")) == len(frames):
+        if np.size(fields.get("angles", ())) == len(frames):
             fields["angles"] = np.reshape(fields["angles"], (-1, steps))
         if "flat_positions" in fields:
             fields["flat_positions"] = np.floor_divide(fields["flat_positions"], steps)
         frames = fields["projections"] = picked(frames, np.arange(len(frames)).reshape(-1, steps))
     if len(frames.shape) == 4:
         _group_steps(fields, *frames.shape[:2])
-    if "flat_positions" in fields and np.shape(fields["flat_positions"]) != np.shape(fields.get("flats"))[:1]:
+    if "flat_positions" in fields and np.shape(fields["flat_positions"]) != np.shape(fields.get("flats", 0))[:1]:
         del fields["flat_positions"]
 
 
@@ -131,15 +131,15 @@ def _like(frames: Frames, detector: tuple[int, ...], axes: list[str], stated: st
 
 
 def _group_steps(fields: dict[str, Any], views: int, steps: int) -> None:
-    if np.size(fields.get("angles")) == views * steps:
+    if np.size(fields.get("angles", ())) == views * steps:
         fields["angles"] = np.reshape(fields["angles"], (views, steps))[:, 0]
-    if len(np.shape(flats := fields.get("flats"))) == 3:
+    if len(np.shape(flats := fields.get("flats", ()))) == 3:
         count = flats.shape[0]
         steps = count if steps == 1 else steps  # one exposure a view still has a whole series as its reference
         if count % steps:
             raise ValueError(f"its {count} flats are not whole series of {steps} steps each.")
         fields["flats"] = picked(flats, np.arange(count).reshape(-1, steps))
-        if np.size(fields.get("flat_positions")) == count:
+        if np.size(fields.get("flat_positions", ())) == count:
             fields["flat_positions"] = np.ravel(fields["flat_positions"])[::steps]
-    if len(np.shape(darks := fields.get("darks"))) == 4:
+    if len(np.shape(darks := fields.get("darks", ()))) == 4:
         fields["darks"] = darks[:].reshape(-1, *darks.shape[2:])

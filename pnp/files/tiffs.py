@@ -1,5 +1,6 @@
 """The pages of TIFF files as one stack. Headers are checked at once; pixels are read on demand, on all cores."""
 
+import io
 import logging
 import math
 import struct
@@ -31,16 +32,27 @@ class _Plane:
     page: int  # the offset of its page's header
     index: int  # in that page: tifffile saves a stack of three or four as the colour planes of one
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
     """(frame, row, column), or (view, step, row, column) for one file that declares two leading axes."""
     planes: list[_Plane] = []
+    model = None
     for path in paths:
-        with blame(path), _open(path) as tiff:
-            planes += _planes(tiff, path.absolute())
-            if odd := next((plane for plane in planes[-1:] if plane.shape != planes[0].shape), None):
-                raise ValueError(f"it is shaped {odd.shape} and {paths[0].name} {planes[0].shape}; move one away.")
-            declared = tiff.series[0].shape if len(paths) == 1 and (tiff.is_imagej or tiff.is_shaped) else ()
+        with blame(path):
+            if model and _around(path, planes[0]) == model:  # a tenth of the time that parsing takes
+                planes.append(replace(planes[0], path=path.absolute()))
+                continue
+            with _open(path) as tiff:
+                planes += _planes(tiff, path.absolute())
+                declared = tiff.series[0].shape if len(paths) == 1 and (tiff.is_imagej or tiff.is_shaped) else ()
+            if planes[-1].shape != planes[0].shape:
+                raise ValueError(f"it is shaped {planes[-1].shape}, unlike {paths[0].name}, {planes[0].shape}.")
+            if len(planes) == 1 and planes[0].start:
+                model = _around(path, planes[0])
     dtype = np.result_type(*{plane.dtype for plane in planes}).newbyteorder("=")
     frames = LazyFrames((len(planes), *planes[0].shape), dtype, partial(_read, planes, dtype))
     if len(declared) == 4 and math.prod(declared[:2]) == len(planes) and 1 not in declared[:2]:
@@ -56,12 +68,20 @@ def calibration(path: Path) -> float | None:
         return scale / resolution if scale and scale <= 1 and resolution > 0 else None
 
 
+def _around(path: Path, plane: _Plane) -> tuple[bytes, bytes, int]:
+    """The bytes before and after the place of a plain plane's pixels, and the file's size."""
+    with path.open("rb", buffering=0) as file:
+        before = file.read(plane.start or 0)
+        file.seek(plane.nbytes, io.SEEK_CUR)
+        return before, file.read(2**20), file.seek(0, io.SEEK_END)
+
+
 def _open(path: Path) -> tifffile.TiffFile:
     return tifffile.TiffFile(path, is_ome=False)  # OME metadata would pull in other files
 
 
 def _planes(tiff: tifffile.TiffFile, path: Path) -> list[_Plane]:
-    planes, seen, offset = [], set(), tiff.pages.first.offset
+    planes, seen, offset = [], set[int](), tiff.pages.first.offset
     file, layout = tiff.filehandle, tiff.tiff
     while offset:  # tifffile's own walk stops quietly at a broken link, which would lose views
         if offset in seen or offset >= file.size:
@@ -75,10 +95,9 @@ def _planes(tiff: tifffile.TiffFile, path: Path) -> list[_Plane]:
         file.seek(tags * layout.tagsize, 1)
         (offset,) = struct.unpack(layout.offsetformat, file.read(layout.offsetsize))
     first, promised = planes[0], (tiff.imagej_metadata or {}).get("images", 1)
-    size = math.prod(first.shape) * first.dtype.itemsize
-    if len(planes) == 1 and first.start and first.start + promised * size <= file.size:  # ImageJ's, past 4 GB
+    if len(planes) == 1 and first.start and first.start + promised * first.nbytes <= file.size:  # ImageJ's, past 4 GB
         check_size("pages", (promised, *first.shape))
-        planes = [replace(first, start=first.start + index * size) for index in range(promised)]
+        planes = [replace(first, start=first.start + index * first.nbytes) for index in range(promised)]
     if len(planes) < promised:
         raise EOFError(f"it holds {len(planes)} of its {promised} images")
     if len(shapes := {plane.shape for plane in planes}) > 1:
@@ -144,5 +163,5 @@ def _decode(plane: _Plane, rows: slice) -> NDArray[Any]:
             strip += plane.index * -(-plane.shape[0] // height)
             tiff.filehandle.seek(page.dataoffsets[strip])
             values = page.decode(tiff.filehandle.read(page.databytecounts[strip]), strip, jpegtables=page.jpegtables)[0]
-            strips.append(np.reshape(values, (-1, plane.shape[1])))
+            strips.append(np.asarray(values).reshape(-1, plane.shape[1]))
         return np.concatenate(strips)[rows.start % height :][: rows.stop - rows.start : rows.step]

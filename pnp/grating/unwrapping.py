@@ -13,15 +13,15 @@ from torch.nn import functional
 from pnp.grating.curves import wrap
 
 SAMPLE = 2**17  # pixels that the guide's factor is estimated from
-SMOOTH = np.bartlett(13)[1:-1] / 6
+SLOPE, SMOOTH = [-0.5, 0, 0.5], np.bartlett(13)[1:-1] / 6
+BLUR = [0.25, 0.5, 0.25]  # of a slope between pixel means, against one between pixel edges
 SIGNIFICANCE = 8  # a slope's power must exceed its noise's by this factor
-AGREEMENT = 0.3  # the least mean cosine between phase and guide at an edge that is made of the guide's material
 REACH, CORE = 6, 2  # columns on each side of an edge that are compared, and that may change
 
 
 def guide_slope(absorption: torch.Tensor, variance: torch.Tensor) -> torch.Tensor:
     """The line integrals' change per column: sharp where that stands out of the noise, and smoothed elsewhere."""
-    fine = _filter(absorption, [-0.5, 0, 0.5])
+    fine = _filter(absorption, SLOPE)
     coarse = _filter(fine, SMOOTH)
     detail = fine - coarse
     noise = _filter(variance, [0.25, 0, 0.25]) / _filter(detail * detail, [1 / 3] * 3)
@@ -33,22 +33,23 @@ def phase_per_slope(phase: torch.Tensor, absorption: torch.Tensor, variance: tor
     views, rows, columns = phase.shape
     lines = max(1, SAMPLE // columns)
     part = (slice(None, None, -(-views // lines)), slice(None, None, -(-rows * min(views, lines) // lines)))
-    phase, variance = phase[part], variance[part]
-    slope = guide_slope(absorption[part], variance) * phase.isfinite()
-    phase, smooth = phase.nan_to_num(0), _filter(slope, SMOOTH)
-    clearness = (smooth.square() / variance).nan_to_num(0).flatten()
-    clearest = clearness.topk(-(-len(clearness) // 16)).indices
-    found, slopes = phase.take(clearest), slope.take(clearest)
+    phase, absorption, variance = phase[part], absorption[part], variance[part]
+    slope = guide_slope(absorption, variance) * phase.isfinite()
+    phase, smooth = phase.nan_to_num(0), _filter(_filter(absorption, SLOPE) * phase.isfinite(), SMOOTH)
+    # Of the clearest slopes take those behind the least material: the outline, not a dense inclusion.
+    clearest = (slope.square() / variance).nan_to_num(0).flatten().topk(phase.numel() // 6 + 1).indices
+    edges = clearest[absorption.take(clearest).abs().argsort()[: len(clearest) // 2 + 1]]
+    found, slopes = phase.take(edges), slope.take(edges)
     if not slopes.any():
         return 0.0, 0.0
 
     sizes = torch.logspace(-3, 1.5, 200, device=slope.device) / slopes.square().mean().sqrt()
     factors = torch.cat([sizes, -sizes])
     misfit, index = (1 - torch.cos(found - factors[:, None] * slopes)).mean(1).min(0)
-    factor, edges = factors[index], clearest[: len(clearest) // 4 + 1]
-    for _ in range(3):  # noise and blur in the slope bias that search, but cancel once both sides are smoothed
-        unwrapped = factor * slope + wrap(phase - factor * slope)
-        factor = (_filter(unwrapped, SMOOTH) / smooth).take(edges).nanmedian()
+    factor, steepest = factors[index], edges[smooth.take(edges).abs().topk(len(edges) // 3 + 1).indices]
+    for _ in range(3):  # noise and blur in the slope bias that search, but cancel once both sides are smoothed alike
+        unwrapped = _filter(factor * slope + wrap(phase - factor * slope), np.convolve(SMOOTH, BLUR))
+        factor = (unwrapped / smooth).take(steepest).nanmedian()
     return float(factor.nan_to_num(0, 0, 0)), float((1 - misfit / (1 - found.cos()).mean()).nan_to_num(0))
 
 
@@ -58,10 +59,15 @@ def unwrap(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor
     The arrays are (view, row, column), with the views in order of angle; `variance` is that of `absorption`.
     """
     guide = factor * guide_slope(absorption, variance)
-    agreement = (guide.abs() > 1) * (torch.cos(phase - guide) - AGREEMENT)
-    guide *= _around(agreement.nan_to_num(0)) >= 0
     nearest = guide + wrap(phase - guide).nan_to_num(0)
-    return _settle_edges(nearest, factor * absorption, factor**2 * variance, guide)
+    unwrapped = _settle_edges(nearest, factor * absorption, factor**2 * variance, guide)
+
+    # Bone and metal refract less for their absorption: there, a multiple of the guide fits better without any turns.
+    plain = torch.where(phase.isnan(), guide, wrap(phase))
+    steep, blurred = guide.abs() > 1, _filter(plain, BLUR)
+    along = _around(steep * guide * blurred).square() / _around(steep * guide * guide).clamp(min=1)
+    gain = _around(steep * (blurred.square() - (_filter(unwrapped, BLUR) - guide).square())) - along
+    return torch.where(gain >= 0, unwrapped, plain)
 
 
 def _settle_edges(

@@ -22,9 +22,14 @@ from .api import to_tomosipo as to_tomosipo
 from .api import vector_geometry as vector_geometry
 from .config import Config as Config
 from .config.simulation import Simulation as Simulation
+from .config.training import Training as Training
 from .files.reader import read_scan as read_scan
 from .grating.retrieval import retrieve as retrieve
 from .scan import Scan as Scan
 from .simulation.scanner import simulate as simulate
+from .solvers.run import Result as Result
+from .solvers.solve import admm as admm
+from .solvers.solve import pgd as pgd
+from .training.loop import train as train
 
 __version__: str

@@ -18,16 +18,23 @@ from pnp_runtime.vectors import LANES, element, fma, load, maximum, minimum, rei
 PIXELS = SIZE**2
 BLOCK = 3 * LANES
 STATE = PIXELS * BLOCK
+PITCH = BLOCK + LANES
 BAND = 4  # patch rows in a task; bands two apart share no pixel
 
 
 def removed(
-    layers: Layers, padded: torch.Tensor, offsets: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor
+    layers: Layers,
+    padded: torch.Tensor,
+    guide: torch.Tensor,
+    offsets: torch.Tensor,
+    rows: torch.Tensor,
+    columns: torch.Tensor,
 ) -> torch.Tensor:
     """See `layers.removed`; the result still has its margins."""
     result = torch.zeros_like(padded)
     steepness = torch.empty(0, PIXELS) if layers.steepness is None else layers.steepness
-    given = (layers.matrices, steepness, padded, offsets, rows, columns, result)
+    guiding = torch.empty(0, PIXELS, PIXELS) if layers.guiding is None else layers.guiding
+    given = (layers.matrices, steepness, guiding, padded, guide, offsets, rows, columns, result)
     arrays = [each.detach().numpy() for each in given]
     for first in (0, BAND):
         starts = range(first, len(rows), 2 * BAND)
@@ -67,12 +74,36 @@ def _multiply(matrices: Any, layer: int, source: Any, target: Any) -> None:
 
 
 @njit(nogil=True, cache=True)
-def _through_layers(matrices: Any, steepness: Any, centred: Any, state: Any, result: Any) -> None:
+def _gather(image: Any, row: int, first: int, count: int, window: Any, centred: Any) -> None:
+    """Fill a block with `count` patches of one padded image, less their means."""
+    for y in range(SIZE):
+        line = image[2 * row + y, 2 * first :]
+        for x in range(count + 3):
+            window[y, 0, x], window[y, 1, x] = line[2 * x], line[2 * x + 1]
+    for lane in range(0, BLOCK, LANES):
+        # Differences from one pixel come first, so that a large offset costs no precision.
+        corner, total = load(window, lane), splat(0.0)
+        for pixel in range(PIXELS):
+            value = load(window, (pixel // SIZE * 2 + pixel % 2) * PITCH + pixel % SIZE // 2 + lane) - corner
+            store(centred, pixel * BLOCK + lane, value)
+            total += value
+        for at in range(lane, STATE, BLOCK):
+            store(centred, at, fma(total, -1 / PIXELS, load(centred, at)))
+
+
+@njit(nogil=True, cache=True)
+def _through_layers(matrices: Any, steepness: Any, guiding: Any, centred: Any, guide: Any, result: Any) -> None:
+    state = scratch(STATE, np.float32)
     _multiply(matrices, 0, centred, result)
     for layer in range(len(matrices) - 1):
         if len(steepness):
             for at in range(0, STATE, LANES):
                 store(state, at, _gate(load(result, at), element(steepness, layer * PIXELS + at // BLOCK)))
+        elif len(guiding):
+            _multiply(guiding, layer, guide, state)
+            for at in range(0, STATE, LANES):
+                value, threshold = load(result, at), 1 / (1 + abs(load(state, at)))
+                store(state, at, value - minimum(maximum(value, -threshold), threshold))
         else:
             for at in range(0, STATE, LANES):
                 value = load(result, at)
@@ -82,31 +113,20 @@ def _through_layers(matrices: Any, steepness: Any, centred: Any, state: Any, res
 
 @njit(nogil=True, cache=True)
 def _band(
-    image: int, start: int, matrices: Any, steepness: Any, padded: Any, offsets: Any, rows: Any, columns: Any, out: Any
-) -> None:
-    centred, state, kept = scratch(STATE, np.float32), scratch(STATE, np.float32), scratch(STATE, np.float32)
+    image: int, start: int, matrices: Any, steepness: Any, guiding: Any,
+    padded: Any, guide: Any, offsets: Any, rows: Any, columns: Any, out: Any,
+) -> None:  # fmt: skip
+    centred, leading, kept = scratch(STATE, np.float32), scratch(STATE, np.float32), scratch(STATE, np.float32)
     share, offset = scratch(BLOCK, np.float32), scratch(BLOCK, np.float32)
     # The pixels under a block as (y, even or odd x, x // 2), where each pixel of its patches is a run of lanes.
-    pitch = BLOCK + LANES
-    window = np.zeros((SIZE, 2, pitch), np.float32)
+    window = np.zeros((SIZE, 2, PITCH), np.float32)
     for row in range(start, min(start + BAND, len(rows))):
         for first in range(0, len(columns), BLOCK):
             count = min(BLOCK, len(columns) - first)
-            for y in range(SIZE):
-                line = padded[image, 2 * row + y, 2 * first :]
-                for x in range(count + 3):
-                    window[y, 0, x], window[y, 1, x] = line[2 * x], line[2 * x + 1]
-            for lane in range(0, BLOCK, LANES):
-                # Differences from one pixel come first, so that a large offset costs no precision.
-                corner, mean = load(window, lane), splat(0.0)
-                for pixel in range(PIXELS):
-                    value = load(window, (pixel // SIZE * 2 + pixel % 2) * pitch + pixel % SIZE // 2 + lane) - corner
-                    store(centred, pixel * BLOCK + lane, value)
-                    mean += value
-                for at in range(lane, STATE, BLOCK):
-                    store(centred, at, fma(mean, -1 / PIXELS, load(centred, at)))
-
-            _through_layers(matrices, steepness, centred, state, kept)
+            _gather(padded[image], row, first, count, window, centred)
+            if len(guiding):
+                _gather(guide[image], row, first, count, window, leading)
+            _through_layers(matrices, steepness, guiding, centred, leading, kept)
 
             for x in range(BLOCK):
                 share[x] = rows[row] * columns[first + x] if x < count else 0
@@ -115,7 +135,7 @@ def _band(
             for x in range(SIZE):
                 for y in range(SIZE):
                     for lane in range(0, BLOCK, LANES):
-                        at, to = (y * SIZE + x) * BLOCK + lane, (2 * y + x % 2) * pitch + x // 2 + lane
+                        at, to = (y * SIZE + x) * BLOCK + lane, (2 * y + x % 2) * PITCH + x // 2 + lane
                         taken = load(centred, at) - load(kept, at) + load(offset, lane)
                         store(window, to, fma(taken, load(share, lane), load(window, to)))
             for y in range(SIZE):

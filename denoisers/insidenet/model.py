@@ -2,28 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from denoisers.insidenet import patches
-from denoisers.insidenet.layers import Layers, removed
+from denoisers.insidenet.layers import Layers, Level, removed, removed_fused
 from denoisers.network import Network
 
 SCALES, LAYERS, COEFFICIENTS = 4, 10, patches.SIZE**2
 PAPER_SIGMA = 0.03  # the noise level, on the paper's images from 0 to 1, at which its constants are converted to sigmas
 CHUNK = 2**22  # pixels in one pass over a stack of images
 
-# (scale, padded images, offsets, the images' shape) -> what that scale takes out of them
-Stage = Callable[[int, torch.Tensor, torch.Tensor, torch.Size], torch.Tensor]
+Stage = Callable[[Level], torch.Tensor]  # what one scale takes out of its images
 
 
 class INSIDEnet(Network):
     """Four scales of ten layers `p <- Q^T shrink(Q p)` on the patches of `image / sigma`, their means set aside."""
 
     alignment = 2**SCALES
-    gate_steepness: float | None = None
     first_thresholds: tuple[float, ...]  # where training starts, for each scale
 
     def __init__(self) -> None:
@@ -31,7 +30,7 @@ class INSIDEnet(Network):
         self.generators = nn.Parameter(0.012 * torch.randn(SCALES, LAYERS, COEFFICIENTS, COEFFICIENTS))
         start = torch.tensor(self.first_thresholds).log()
         self.log_thresholds = nn.Parameter(start[:, None, None].repeat(1, LAYERS, COEFFICIENTS))
-        self._cached: tuple[list[torch.Tensor], list[Layers]] | None = None
+        self._cached: tuple[list[torch.Tensor], list[list[Layers]]] | None = None
 
     def start_as_published(self) -> None:
         """Random transforms, and thresholds so low that nothing is removed, in place of the start near the DCT."""
@@ -49,62 +48,78 @@ class INSIDEnet(Network):
 
     def thresholds(self) -> torch.Tensor:
         """(scale, layer, coefficient), in sigmas."""
-        return self.log_thresholds.clamp(-14, 14).exp()
-
-    def layers(self) -> list[Layers]:
-        """Each scale's layers, folded."""
-        transforms, thresholds = self.transforms(), self.thresholds()
-        into, back = (transforms / thresholds[..., None]).mT, transforms * thresholds[..., None]
-        last = back[:, -1:] - back[:, -1:].mean(3, keepdim=True)
-        matrices = torch.cat([into[:, :1], back[:, :-1] @ into[:, 1:], last], 1).float()
-        if self.gate_steepness is None:
-            return [Layers(each, None) for each in matrices]
-        return [Layers(*each) for each in zip(matrices, self.gate_steepness * thresholds, strict=True)]
+        return _bounded_exp(self.log_thresholds)
 
     @abstractmethod
-    def noise(self, images: torch.Tensor, stage: Stage, scale: int = 0) -> torch.Tensor:
-        """What this scale and the coarser ones take out of images that are in units of sigma."""
+    def layers(self) -> list[list[Layers]]:
+        """For each way in which the network is used, denoising first, each scale's layers."""
+
+    @abstractmethod
+    def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
+        """What `stages`, one for this scale and each coarser one, take out of images that are in units of sigma."""
 
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-        tracked = any(each.requires_grad for each in (images, sigma, *self.parameters()))
-        fuse = not self.training and not (tracked and torch.is_grad_enabled())
-        layers = self._frozen_layers() if fuse else self.layers()
-        layers = [Layers(*(each if each is None else each.to(images.device) for each in scale)) for scale in layers]
+        return self.run(self.current_layers()[0], images, sigma, images)
 
-        def stage(scale: int, padded: torch.Tensor, offsets: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-            return removed(layers[scale], padded, offsets, shape, fuse)
+    def run(self, layers: list[Layers], images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
+        """Pass images through one entry of `layers()`."""
+        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in (images, sigma, guide, layers[0].matrices))
+        stages: list[Stage] = [partial(removed if tracked else removed_fused, x.to(images.device)) for x in layers]
+        count, results = max(1, CHUNK // images[0].numel()), []
+        for part, level, leading in zip(*(each.split(count) for each in (images, sigma, guide)), strict=True):
+            scaled = part / level
+            noise = self.noise(scaled, scaled if layers[0].guiding is None else leading / level, stages)
+            results.append(torch.addcmul(part, level, noise, value=-1))
+        return torch.cat(results) if len(results) > 1 else results[0]
 
-        count = max(1, CHUNK // images[0].numel())
-        parts = zip(images.split(count), sigma.split(count), strict=True)
-        return torch.cat(
-            [torch.addcmul(part, level, self.noise(part / level, stage), value=-1) for part, level in parts]
-        )
-
-    def _frozen_layers(self) -> list[Layers]:
-        now = [each.detach() for each in self.parameters()]
-        cached = self._cached
+    def current_layers(self) -> list[list[Layers]]:
+        """`layers()`, remembered for as long as the parameters are frozen and unchanged."""
+        now, cached = list(self.parameters()), self._cached
+        if any(each.requires_grad for each in now):
+            return self.layers()
         if cached is None or cached[0][0].device != now[0].device or not all(map(torch.equal, cached[0], now)):
-            with torch.no_grad():
+            with torch.inference_mode(False):
                 cached = self._cached = [each.clone() for each in now], self.layers()
         return cached[1]
 
 
 class NonexpansiveINSIDEnet(INSIDEnet):
-    """Soft thresholds, and the patches' means as the next scale's image, so that each scale has a subspace of its own."""
+    """Soft thresholds, and the patches' means as the next scale's image, so each scale has a subspace of its own.
+
+    As a prior it has thresholds of its own, which fall where the guide has a strong coefficient.
+    """
 
     name = "insidenet"
     averagedness = LAYERS / (LAYERS + 1)
+    guided = True
     halo = 96
     first_thresholds = (0.13, 0.013, 0.006, 0.003)
 
-    def noise(self, images: torch.Tensor, stage: Stage, scale: int = 0) -> torch.Tensor:
+    def __init__(self) -> None:
+        super().__init__()
+        self.log_prior_factors = nn.Parameter(torch.full_like(self.log_thresholds, 0.5))
+        self.log_guide_scales = nn.Parameter(torch.full_like(self.log_thresholds, 0.5))  # halves a threshold; in sigmas
+
+    def layers(self) -> list[list[Layers]]:
+        transforms = self.transforms()
+        plain = _folded(transforms, self.thresholds())
+        prior = _folded(transforms, _bounded_exp(self.log_thresholds + self.log_prior_factors))
+        guiding = (transforms / _bounded_exp(self.log_guide_scales)[..., None]).mT.float().contiguous()
+        return [list(map(Layers, plain)), [Layers(a, guiding=b) for a, b in zip(prior, guiding, strict=True)]]
+
+    def denoise_as_prior(self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
+        return self.run(self.current_layers()[1], images, sigma, guide)
+
+    def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
         height, width = images.shape[1:]
         padded = patches.pad(images)
-        offsets = images.new_zeros(len(images), (height + 1) // 2, (width + 1) // 2)
-        if scale + 1 < SCALES and min(height, width) > 1:
+        level = Level(images.shape, padded, padded if guide is images else patches.pad(guide), _no_offsets(images))
+        if stages[1:] and min(height, width) > 1:
             whole = (slice(None), slice(height // 2), slice(width // 2))  # a patch that counts half keeps its mean
-            offsets[whole] = self.noise(patches.means(padded)[whole], stage, scale + 1)
-        return stage(scale, padded, offsets, images.shape)
+            coarse = patches.means(padded)[whole]
+            coarse_guide = coarse if guide is images else patches.means(level.guide)[whole]
+            level.offsets[whole] = self.noise(coarse, coarse_guide, stages[1:])
+        return stages[0](level)
 
 
 class GatedINSIDEnet(INSIDEnet):
@@ -112,19 +127,36 @@ class GatedINSIDEnet(INSIDEnet):
 
     name = "insidenet-gated"
     halo = 128
-    gate_steepness = 100 * PAPER_SIGMA
     first_thresholds = (1.5, 0.5, 0.3, 0.2)
 
-    def noise(self, images: torch.Tensor, stage: Stage, scale: int = 0) -> torch.Tensor:
-        count, height, width = images.shape
-        offsets = images.new_zeros(count, (height + 1) // 2, (width + 1) // 2)
-        noise = stage(scale, patches.pad(images), offsets, images.shape)
-        if scale + 1 == SCALES:
+    def layers(self) -> list[list[Layers]]:
+        thresholds = self.thresholds()
+        return [list(map(Layers, _folded(self.transforms(), thresholds), 100 * PAPER_SIGMA * thresholds))]
+
+    def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
+        padded = patches.pad(images)
+        noise = stages[0](Level(images.shape, padded, padded, _no_offsets(images)))
+        if not stages[1:]:
             return noise
         # Halving lowers the noise; the factor of 2 keeps it in the range that the gate's fixed steepness suits.
         coarse = 2 * F.avg_pool2d(_blur(images - noise), 2, ceil_mode=True)
-        low = F.interpolate(self.noise(coarse, stage, scale + 1)[:, None] / 2, scale_factor=2)
-        return noise + _blur(low[:, 0, :height, :width])
+        low = F.interpolate(self.noise(coarse, coarse, stages[1:])[:, None] / 2, scale_factor=2)
+        return noise + _blur(low[:, 0, : images.shape[1], : images.shape[2]])
+
+
+def _bounded_exp(logarithms: torch.Tensor) -> torch.Tensor:
+    return logarithms.clamp(-14, 14).exp()  # so that any weights fold into finite float32 matrices
+
+
+def _folded(transforms: torch.Tensor, thresholds: torch.Tensor) -> torch.Tensor:
+    into, back = (transforms / thresholds[..., None]).mT, transforms * thresholds[..., None]
+    last = back[:, -1:] - back[:, -1:].mean(3, keepdim=True)
+    return torch.cat([into[:, :1], back[:, :-1] @ into[:, 1:], last], 1).float()
+
+
+def _no_offsets(images: torch.Tensor) -> torch.Tensor:
+    count, height, width = images.shape
+    return images.new_zeros(count, (height + 1) // 2, (width + 1) // 2)
 
 
 def _blur(images: torch.Tensor) -> torch.Tensor:

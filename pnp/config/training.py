@@ -49,12 +49,20 @@ class TrainingOptions(Options):
     """A crop's side, or the slice's where that is less."""
     learning_rate: float = Field(3e-3, gt=0, le=1, title="RATE")
     """Adam's highest rate. INSIDEnet's thresholds take ten times as much."""
+    through_solver: bool = False
+    """Also train insidenet's use as a prior, through ADMM's fixed point. A step takes about ten times as long."""
     check_every: int = Field(100, ge=1, title="STEPS")
     """How often the validation loss is measured and a checkpoint is written."""
     patience: int = Field(10, ge=1, title="CHECKS")
     """Stop after this many checks without a better validation loss. The best weights are kept."""
     seed: int = Field(0, ge=0, le=2**31, title="NUMBER")
     """Sets the data, the start and the order of the crops."""
+
+    @model_validator(mode="after")
+    def _guaranteed(self) -> Self:
+        if self.through_solver and self.denoiser != "insidenet":
+            raise ValueError(f"through_solver is for insidenet, not for {self.denoiser}")
+        return self
 
 
 class Training(TrainingOptions, DataOptions):

@@ -15,11 +15,14 @@ from denoisers.network import Network, read_tensors, write_tensors
 from denoisers.unet import UNet
 from pnp.config.training import Training
 from pnp.files import atomic
+from pnp.solvers.prior import PILOT
+from pnp.training.fixed_point import scan_spectra, solve
 from pnp.training.pairs import Batch, source
 
 NETWORKS: dict[str, type[Network]] = {each.name: each for each in (NonexpansiveINSIDEnet, GatedINSIDEnet, UNet)}
 WARM_UP = 30  # steps
 VALIDATION_BATCHES = 4
+SCANS = 256  # kinds of scan that training through the solver draws from
 
 
 class Check(NamedTuple):
@@ -52,7 +55,9 @@ def train(
             run.restore(Path(checkpoint))
         data = source(settings)
         validation = [data.validation(settings.batch) for _ in range(VALIDATION_BATCHES)]
-        backward = _backward(run.network, data.training(settings.batch))
+        example = data.training(settings.batch)
+        objective = _objective(run.network, settings, example.clean.shape[-1])
+        backward = _backward(run.network, objective, example)
         while not run.finished():
             first = run.steps_done()
             last = min(first + settings.check_every, settings.steps)
@@ -61,8 +66,9 @@ def train(
             for step in range(first, last):
                 total += backward(data.training(settings.batch))
                 run.update(step)
+            torch.manual_seed(settings.seed)  # the same simulated scans at every check
             with torch.no_grad():
-                losses = torch.stack([_loss(run.network, batch) for batch in validation])
+                losses = torch.stack([objective(batch) for batch in validation])
             run.record(Check(last, float(total) / (last - first), float(losses.mean())))
             if checkpoint is not None:
                 run.save(Path(checkpoint))
@@ -85,18 +91,38 @@ def _reproducible(device: torch.device) -> Iterator[None]:
             torch.set_float32_matmul_precision(precision)
 
 
-def _loss(network: Network, batch: Batch) -> torch.Tensor:
-    """In dB, so that all noise levels count alike; the floor keeps empty crops from dominating."""
-    error = (network.denoise(batch.noisy, batch.sigma) - batch.clean) / batch.sigma
-    return 10 * (error.square().mean((1, 2)) + 0.01).log10().mean()
+def _objective(network: Network, settings: Training, size: int) -> Callable[[Batch], torch.Tensor]:
+    """The loss of a batch of crops of this size."""
+
+    def denoising(batch: Batch) -> torch.Tensor:
+        return _decibels(network.denoise(batch.noisy, batch.sigma) - batch.clean, batch.sigma)
+
+    if not settings.through_solver:
+        return denoising
+    assert isinstance(network, NonexpansiveINSIDEnet)
+    spectra = scan_spectra(SCANS, size)
+
+    def both(batch: Batch) -> torch.Tensor:
+        sigma = batch.sigma / PILOT
+        solved = solve(network, batch.clean, sigma, spectra[torch.randint(SCANS, (len(sigma),))])
+        return (denoising(batch) + _decibels(solved - batch.clean, batch.sigma)) / 2
+
+    return both
 
 
-def _backward(network: Network, example: Batch) -> Callable[[Batch], torch.Tensor]:
+def _decibels(error: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+    """In dB all noise levels count alike; the floor keeps empty crops from dominating."""
+    return 10 * ((error / sigma).square().mean((1, 2)) + 0.01).log10().mean()
+
+
+def _backward(
+    network: Network, objective: Callable[[Batch], torch.Tensor], example: Batch
+) -> Callable[[Batch], torch.Tensor]:
     """A function that sets the gradients for a batch and returns its loss."""
 
     def eager(batch: Batch) -> torch.Tensor:
         network.zero_grad()
-        loss = _loss(network, batch)
+        loss = objective(batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 4.0)
         return loss.detach()
@@ -129,7 +155,7 @@ class _Run:
         self.network.recipe = settings.model_dump(mode="json")
         by_rate = defaultdict(list)
         for name, value in self.network.named_parameters():
-            by_rate[settings.learning_rate * (10 if name == "log_thresholds" else 1)].append(value)
+            by_rate[settings.learning_rate * (10 if name.startswith("log_") else 1)].append(value)
         groups = [{"params": values, "peak": rate} for rate, values in by_rate.items()]
         self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
         self.best: dict[str, torch.Tensor] = {}

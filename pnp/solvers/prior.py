@@ -1,0 +1,91 @@
+"""A denoiser as a solver applies it: at a fixed sigma, so that it is one fixed map."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import scipy.fft
+import torch
+
+from denoisers.registry import as_denoiser
+from pnp.solvers.term import DataTerm
+
+PILOT = 1.5  # FBP's noise over the prior's sigma
+SETTLED = 0.1  # in sigmas: once the estimate moves less than this, the guide is frozen
+MOST_GUIDES = 40
+
+
+class Prior:
+    """`strength` multiplies the sigma that the data suggest. `depth` neighbouring slices are denoised together.
+
+    The slices of such a group go through a cosine transform along z first. It is orthogonal, so the guarantee stands.
+    """
+
+    def __init__(
+        self,
+        denoiser: str | Callable[..., Any],
+        term: DataTerm,
+        strength: float = 1.0,
+        nonnegative: bool = False,
+        depth: int = 1,
+    ) -> None:
+        self.denoiser, self._term, self._nonnegative = as_denoiser(denoiser), term, nonnegative
+        if self.denoiser.domain != "image":
+            raise ValueError(f"{type(self.denoiser).__name__} denoises projections, so it can't be a prior; use --pre.")
+        if not (0 < strength < math.inf and depth >= 1):
+            raise ValueError(f"strength and depth must be positive numbers, not {strength} and {depth}.")
+        self._depth = min(depth, term.start.shape[-3])
+        sizes = {self._depth, term.start.shape[-3] % self._depth or 1}
+        self._cosines = {
+            n: term.start.new_tensor(scipy.fft.dct(torch.eye(n).numpy(), axis=0, norm="ortho")) for n in sizes
+        }
+        sigma = self.pooled(strength * term.noise, torch.mean)
+        self.sigma = torch.where(sigma > 0, sigma, 1)  # an empty slice stays empty at any sigma
+
+        self.averagedness = self.denoiser.averagedness
+        if nonnegative and self.averagedness is not None:  # followed by a projection, which is 1/2-averaged
+            self.averagedness = 1 / (2 - self.averagedness)
+        self._guide, self._guides_left = term.start, MOST_GUIDES if self.denoiser.guided else 0
+        self.moving = torch.full_like(self.sigma, self.denoiser.guided, dtype=torch.bool)  # whose guide is not frozen
+
+    def first(self, start: torch.Tensor) -> torch.Tensor:
+        """A first estimate: the start, denoised."""
+        self._guide = self._through(self.denoiser.denoise, start, PILOT * self.sigma)
+        return self._guide
+
+    def __call__(self, point: torch.Tensor) -> torch.Tensor:
+        guide = (self._guide,) if self.denoiser.guided else ()
+        denoise = self.denoiser.denoise_as_prior if guide else self.denoiser.denoise
+        estimate = self._through(denoise, point, self.sigma, *guide)
+        if self._guides_left:
+            self._guides_left -= 1
+            change = self.pooled(self._term.rms(estimate - self._guide), torch.mean)
+            self._guide = torch.where(self.moving, estimate, self._guide)
+            self.moving = self.moving & (change > SETTLED * self.sigma) & (self._guides_left > 0)
+        return estimate
+
+    def pooled(self, values: torch.Tensor, reduce: Callable[..., torch.Tensor]) -> torch.Tensor:
+        """One value for each problem, made the same within each group of slices."""
+        if self._depth == 1 or values.shape[-3] == 1:
+            return values
+        groups = values.split(self._depth, -3)
+        return torch.cat([reduce(group, -3, keepdim=True).expand_as(group) for group in groups], -3)
+
+    def _through(
+        self, denoise: Callable[..., torch.Tensor], point: torch.Tensor, sigma: torch.Tensor, *guide: torch.Tensor
+    ) -> torch.Tensor:
+        images, *guides = (self._along_z(each, back=False).flatten(0, -3) for each in (point, *guide))
+        levels = sigma.expand(*point.shape[:-2], 1, 1).flatten(0, -3)
+        estimate = self._along_z(denoise(images, levels, *guides).reshape(point.shape), back=True)
+        return estimate.clamp(min=0) if self._nonnegative else estimate
+
+    def _along_z(self, volume: torch.Tensor, back: bool) -> torch.Tensor:
+        if self._depth == 1:
+            return volume
+        whole = volume.shape[-3] // self._depth * self._depth
+        parts = []
+        for part in volume.flatten(-2).tensor_split([whole], -2):
+            if size := min(self._depth, part.shape[-2]):
+                matrix = self._cosines[size].T if back else self._cosines[size]
+                parts.append((matrix @ part.unflatten(-2, (-1, size))).flatten(-3, -2))
+        return (torch.cat(parts, -2) if len(parts) > 1 else parts[0]).reshape(volume.shape)

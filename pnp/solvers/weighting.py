@@ -1,0 +1,52 @@
+"""The statistical weights, as a solver uses them."""
+
+from typing import Any
+
+import torch
+
+from operators.linear import Operator
+from operators.phase import DifferentialPhase
+from pnp.solvers.term import ratio
+from pnp_runtime.arrays import as_tensor
+
+# No ray counts more than this many typical rays through the object. Those that graze or miss it have little noise,
+# so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
+MOST = 2.0
+
+
+def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:
+    """`weights` in the shape of `values`, with 0 where a value is NaN or infinite. None gives each sample 1."""
+    given = as_tensor(1.0 if weights is None else weights).detach().to(values.device)
+    if given.ndim > values.ndim or any(
+        n not in (1, m) for n, m in zip(given.shape[::-1], values.shape[::-1], strict=False)
+    ):
+        raise ValueError(f"The weights are shaped {tuple(given.shape)}, and the projections {tuple(values.shape)}.")
+    finite = values.isfinite()
+    given = torch.where(finite, given, 0)
+    low, high = torch.aminmax(given)
+    if not (low >= 0 and 0 < high < torch.inf):
+        found = f"they run from {low:g} to {high:g}" if finite.any() else "no projection value is a finite number"
+        raise ValueError(f"The weights are inverse variances, so finite, not negative and not all zero, but {found}.")
+    return given.div_(high)
+
+
+def filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """`values`, with those of no weight interpolated along their row, so that they leave no streaks in a first guess."""
+    gappy = weights.amin(-1) == 0
+    if not gappy.any():
+        return values
+    known, count = weights[gappy] > 0, values.shape[-1]
+    rows, column = torch.where(known, values[gappy], 0), torch.arange(count, device=values.device)
+    left = torch.where(known, column, -1).cummax(-1).values
+    right = torch.where(known, column, count).flip(-1).cummin(-1).values.flip(-1)
+    left, right = torch.where(left < 0, right, left) % count, torch.where(right == count, left, right) % count
+    between = torch.lerp(rows.gather(-1, left), rows.gather(-1, right), ratio(column - left, right - left))
+    return values.index_put((gappy,), between)
+
+
+def typical_weights(A: Operator, values: torch.Tensor, weights: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
+    """The mean weight along `axes`, each ray counting by how much of the object it crosses."""
+    if isinstance(A, DifferentialPhase):  # which does not show how much that is
+        return weights.mean(axes, keepdim=True)
+    depth = values.detach().abs().add_(torch.finfo(torch.float32).tiny ** 0.5)
+    return (weights * depth).sum(axes, keepdim=True) / depth.sum(axes, keepdim=True)

@@ -17,6 +17,7 @@ MAX_PAIRS = 200
 MIN_OVERLAP = 0.03  # the least share of the columns that must have a mirror image
 MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
 CLEAR_MATCH = 0.8
+ALIGNED = 0.15  # columns; an axis this near to the geometry's own can't be told from it, and is left there
 MAX_ERROR = 1.0  # columns, one standard deviation
 
 
@@ -39,10 +40,12 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
             center = _from_opposites(sinogram, (columns - 1) / 2, columns, MIN_MATCH)
         elif (center := _from_seam(sinogram)) is not None and focal is not None and pairs >= 1:
             # Rebinning a fan widens its seam, so its few opposite rays are more exact, if they are clear.
-            center = _from_opposites(sinogram, center, 4 + columns / 100, CLEAR_MATCH) or center
+            # Differential phase has too little at low frequencies to bridge that seam without them.
+            refined = _from_opposites(sinogram, center, 4 + columns / 100, CLEAR_MATCH)
+            center = center if refined is None and not differential else refined
     if center is None:
         raise ValueError(f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center.")
-    return center
+    return geometry.center if abs(center - geometry.center) < ALIGNED else center
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,8 @@ def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: flo
             )
             peak = int(np.argmax(matches.sum(0) * _overlap(columns) ** 0.2))
             match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]
-            if match[peak] > CLEAR_MATCH or 2 * blur > columns / 40:
+            sides = np.take(match, peak + np.array([-4, 4]) * round(blur), mode="clip").mean()
+            if (match[peak] > CLEAR_MATCH and match[peak] - sides > 1 - match[peak]) or 2 * blur > columns / 25:
                 break
             blur *= 2
         if match[peak] < least:
@@ -114,7 +118,7 @@ def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: flo
         low = peak - 2 * round(blur)
         peak = low + int(np.argmax(match[low : peak + 2 * round(blur) + 1]))
         left, top, right = match[peak - 1 : peak + 2]
-        if left * right == 0:  # still rising at the end of the search
+        if left * right == 0 or top < max(left, right):  # still rising at the end of the search
             return None
         position = (peak + np.clip((right - left) / max(2 * (2 * top - left - right), 1e-12), -1, 1)) / 2
         previous, center = center, sinogram.column(position, center)

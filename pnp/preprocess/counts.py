@@ -52,13 +52,13 @@ def correct_counts(source: Source, rows: range) -> Counts:
     transmission, beam, dark_variance = normalise(source, read)
     photon, floor = np.float32(source.gain) / beam, dark_variance / beam**2
     order = around_circle(source.region.geometry.angles)[0]
+    transmission[:, ~(transmission > 0).any(0)] = np.nan
+    run_tasks(lambda view: repair.mark_dropouts(transmission[view], photon, floor), len(transmission))
     spots = 0
     if source.remove_spots:
         spots -= np.count_nonzero(np.isnan(transmission[:, inner]))
         transmission = repair.mark_spots(transmission, photon, floor, repair.adjacent_views(order))
         spots += np.count_nonzero(np.isnan(transmission[:, inner]))
-    transmission[:, ~(transmission > 0).any(0)] = np.nan
-    run_tasks(lambda view: repair.mark_dropouts(transmission[view], photon, floor), len(transmission))
     measured = repair.fill(transmission, order, blank=1)
     live = np.flatnonzero(measured.any((0, 2)))
     for row in np.setdiff1d(np.arange(len(read)), live):  # a dead row takes the mean of the nearest live ones

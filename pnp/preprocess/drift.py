@@ -8,7 +8,8 @@ from scipy import fft
 
 from operators.geometry import Floats
 
-STRIPS = (12, 25, 50)  # the width over a strip's; the widest strip that holds only air is used
+STRIPS = (5, 12, 25, 50)  # the width over a strip's; the widest strip that holds only air is used
+AS_BRIGHT = 0.02  # a beam this near to the flats' needs no further proof that nothing stands in it
 
 
 def beam_drift(sinogram: NDArray[Any]) -> Floats | None:
@@ -20,7 +21,7 @@ def beam_drift(sinogram: NDArray[Any]) -> Floats | None:
     noise = float(np.sqrt(np.mean(noises**2) / len(sides)))
     seen = np.flatnonzero(np.isfinite(levels).any(0))
     levels = levels[:, seen]
-    apart = np.ptp(levels - np.nanmedian(levels[-1] - levels[0]) * np.arange(len(sides))[:, None], axis=0)
+    apart = np.abs(levels[-1] - levels[0])
     # Where the sides disagree, something stands in the darker one.
     level = np.where(apart > 10 * noise + 0.01, np.nanmin(levels, 0), np.nanmean(levels, 0))
     spectrum = fft.dct(np.interp(np.arange(len(sinogram)), seen, level), norm="ortho")
@@ -46,17 +47,18 @@ def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:
         clear = np.abs(rise - usual) < 4 * noise + 5e-4
         if clear.mean() < 0.8:
             continue
-        level_of_air, change = np.median(level), level[clear] - level[clear].mean()
         stretch = columns / (2 * half)  # from a rise within the strip to the same slope over half the detector
-        with_level = abs(change @ rise[clear]) / (np.linalg.norm(change) + 1e-30)
-        if with_level > max(4 * noise, 0.05 * np.linalg.norm(change) / stretch):
+        change = level[clear] - level[clear].mean()
+        size = np.linalg.norm(change) + 1e-30
+        if abs(change @ rise[clear]) / size > max(4 * noise, 0.05 * size / stretch):
             continue
         pattern = np.median(np.abs(np.diff(strip.mean(0), 2))) * 0.6 * np.sqrt(2 / half)  # the flats' noise in `usual`
-        sloped = abs(usual) > 4 * pattern + 2 * noise / np.sqrt(views) + 1e-5
-        if sloped and (abs(level_of_air) > 0.02 or abs(usual) * stretch > 0.05 * contrast):
-            continue
-        # A steady level far from zero may be a far larger object as well as a beam unlike the flats'.
-        near_zero = np.abs(level).min() < max(0.03, min(0.3, 0.25 * contrast))
-        steady = 0 if near_zero or (abs(usual) + pattern) * stretch < 0.01 * abs(level_of_air) else level_of_air
-        return np.where(clear, level - steady, np.nan), noise / 2
+        doubt, offset = pattern + noise / np.sqrt(views), abs(np.median(level))
+        # Air that is never as bright as the flats may be a far larger object, unless it is level beyond doubt.
+        if np.quantile(np.abs(level), 0.02) < AS_BRIGHT:
+            air = abs(usual) < 4 * doubt + 1e-5 or (offset < AS_BRIGHT and abs(usual) * stretch < 0.05 * contrast)
+        else:
+            air = (abs(usual) + doubt) * stretch < offset * (0.1 if offset < 0.3 else 0.01)
+        if air:
+            return np.where(clear, level, np.nan), noise / 2
     return None

@@ -9,6 +9,7 @@ from pnp_runtime.threads import run_tasks
 Floats = NDArray[np.float32]
 
 SPOT_ROWS = 3  # a bright feature that goes on for this many more rows is part of the object
+SPOT_COLUMNS = 4  # or for this many more columns
 SPOT_SIGMAS = 5.0
 SPOT_CONTRAST = 0.1  # a spot is at least this much brighter than its surroundings
 DIM_PHOTONS = 10.0  # beside a sample this dim, no counts at all is a fair measurement
@@ -37,41 +38,67 @@ def mark_spots(transmission: Floats, photon: Floats, floor: Floats, adjacent: ND
 @numba.njit(nogil=True, cache=True, error_model="numpy")
 def _mark_spots(frame: Floats, before: Floats, after: Floats, photon: Floats, floor: Floats, marked: Floats) -> None:
     rows, columns = frame.shape
+    ratio, suspect = np.float32(1 + SPOT_CONTRAST), np.empty(columns, np.bool_)
     for row in range(rows):
+        above = frame[row - 1 if row else min(rows - 1, 1)]
+        for column in range(columns):  # a vectorised first look
+            value, step = frame[row, column], photon[row, column]
+            level = np.minimum(np.minimum(before[row, column], after[row, column]), above[column])
+            excess = value - ratio * level
+            suspect[column] = (excess > 0) & (excess * excess > SPOT_SIGMAS**2 * step * level) | (level != level)
         for column in range(columns):
-            value, first, second = frame[row, column], before[row, column], after[row, column]
-            level = first if first < second or second != second else second  # the other may be a spot as well
-            if not value > (1 + SPOT_CONTRAST) * level:
-                continue
-            level = level if level > 0 else np.float32(0)
-            step = photon[row, column]
-            noise = SPOT_SIGMAS * np.sqrt(step * (level + step) + floor[row, column])
-            if value < level + noise:
-                continue
-            # The brightest but one, and the darkest, of the samples nearby in the adjacent views
-            top, high, low = level, level, level
-            for near in range(max(column - 2, 0), min(column + 3, columns)):
-                for other in (before[row, near], after[row, near]):
-                    if other > top:
-                        top, high = other, top
-                    elif other > high:
-                        high = other
-                    elif other < low:
-                        low = other
-            if value < (1 + SPOT_CONTRAST) * high + (high - low if high - low > noise else noise):
-                continue
-            # A gap in the object is wide or tall; a spot is neither.
-            half = (value + high) / 2
-            wide, tall = 0, 0
-            for way in (-1, 1):
-                near = column + way
-                while 0 <= near < columns and wide < 8 and frame[row, near] > half:
-                    near, wide = near + way, wide + 1
-                near = row + way
-                while 0 <= near < rows and tall < SPOT_ROWS and frame[near, column] > half:
-                    near, tall = near + way, tall + 1
-            if value > 2 + noise + high or (wide < 4 and (rows == 1 or tall < min(SPOT_ROWS, rows - 1))):
+            if suspect[column] and _is_spot(frame, before, after, row, column, photon[row, column], floor[row, column]):
                 marked[row, column] = np.nan
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int, photon: float, floor: float) -> bool:
+    rows, columns = frame.shape
+    value, ratio = frame[row, column], 1 + SPOT_CONTRAST
+
+    # One pixel far above the eight around it
+    around = 0.0
+    for i in range(max(row - 1, 0), min(row + 2, rows)):
+        for j in range(max(column - 1, 0), min(column + 2, columns)):
+            if (i != row or j != column) and frame[i, j] > around:
+                around = frame[i, j]
+    if rows > 1 and around > 0 and value > ratio * around + SPOT_SIGMAS * np.sqrt(photon * (around + photon) + floor):
+        return True
+
+    # Or a patch far above the same place in the adjacent views, whose brightest sample may be a spot as well
+    top, high, low = 0.0, 0.0, np.inf
+    for j in range(max(column - 2, 0), min(column + 3, columns)):
+        for other in (before[row, j], after[row, j]):
+            if other > top:
+                top, high = other, top
+            elif other > high:
+                high = other
+            if other < low:
+                low = other
+    noise = SPOT_SIGMAS * np.sqrt(photon * (high + photon) + floor)
+    if high <= 0 or not value > ratio * high + max(noise, high - low):
+        return False
+
+    # A crack in line with the beam is a lower, wider bump in the adjacent views. With one row, nothing else tells it.
+    if rows == 1 and value < ratio and 6 <= column < columns - 6:
+        left = middle = right = 0.0
+        for j in (-1, 0, 1):
+            middle += before[row, column + j] + after[row, column + j]
+            left += before[row, column - 5 + j] + after[row, column - 5 + j]
+            right += before[row, column + 5 + j] + after[row, column + 5 + j]
+        if middle > ratio * left + noise and middle > ratio * right + noise:
+            return False
+
+    # A gap in the object is wide or tall; a spot is neither, unless it is far brighter than the beam.
+    half, wide, tall = (value + high) / 2, 0, 0
+    for way in (-1, 1):
+        j = column + way
+        while 0 <= j < columns and wide < SPOT_COLUMNS and frame[row, j] > half:
+            j, wide = j + way, wide + 1
+        i = row + way
+        while 0 <= i < rows and tall < SPOT_ROWS and frame[i, column] > half:
+            i, tall = i + way, tall + 1
+    return value > 2 + noise + high or (wide < SPOT_COLUMNS and (rows == 1 or tall < min(SPOT_ROWS, rows - 1)))
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")

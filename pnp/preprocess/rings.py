@@ -49,9 +49,10 @@ def remove_stripes(values: Floats, order: NDArray[np.intp], center: float) -> No
 
     def subtract(rows: slice, sectors: Floats) -> None:
         # A running median can't see a stripe on a slope, so it runs again once the slope is gone.
-        detail = sectors - ndimage.uniform_filter1d(across_columns(sectors, WINDOW), WINDOW // 2)
+        detail = np.pad(sectors, ((0, 0), (0, 0), (WINDOW, WINDOW)), mode="reflect", reflect_type="odd")
+        detail -= ndimage.uniform_filter1d(across_columns(detail, WINDOW), WINDOW // 2)
         detail -= across_columns(detail, WINDOW)
-        ranked = np.sort(detail, axis=0)
+        ranked = np.sort(detail[..., WINDOW:-WINDOW], axis=0)
         quarter = len(ranked) // 4
         stripe = ranked[quarter:-quarter].mean(0)
         error = ((ranked[-1 - quarter] - ranked[quarter]) / 1.1) ** 2 * 1.2 / len(ranked)  # variance of `stripe`

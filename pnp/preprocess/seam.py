@@ -17,7 +17,8 @@ from operators.geometry import Floats
 GROUPS = 16  # of views on each side of the seam, for each band of frequencies
 RADII = np.array([0.5, 1, 2, 4])  # of the object, over the half-width of the window about the axis
 NOISES = np.logspace(-4, 2, 13)  # variance, over the object's
-PHASE_ERROR = 0.01  # radians in each band, from rings and an uneven background; no number of photons removes it
+PHASE_ERROR = 0.01  # radians in each band, from rings and an uneven background
+ALIASING = 0.03  # and more, where the phase at the window's edge turns by a radian from one view to the next
 
 
 class Seam(NamedTuple):
@@ -30,6 +31,7 @@ class _Band(NamedTuple):
     frequencies: slice
     views: NDArray[Any]  # (2 x group, column): the last views, then the first
     coupling: Floats  # (group, group): the inverse covariance between the two sides
+    phase_error: float  # radians that no number of photons removes
 
 
 def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) -> Seam:
@@ -50,18 +52,18 @@ def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) ->
         for band in bands:
             last, first = np.split(_spectra(band.views, center, size)[:, band.frequencies], 2)
             terms = -2 * sign * (last * (band.coupling @ first)).sum(0)
-            coupled[band.frequencies] = terms / (1 + PHASE_ERROR**2 * np.abs(terms).sum())
+            coupled[band.frequencies] = terms / (1 + band.phase_error**2 * np.abs(terms).sum())
         likelihood = fft.irfft(coupled, 16 * size) * 8 * size  # of the axis at each 32nd of a column
         near = np.arange(32 * max(center - half / 4, 2), 32 * min(center + half / 4, columns - 3)).astype(int)
         peak = near[np.argmax(likelihood[near % len(likelihood)])]
         previous, center = center, peak / 32
         if abs(center - previous) < 0.1:
             break
-    aligned = (coupled * np.exp(2j * frequency * center)).real
-    curvature = 4 * frequency**2 @ aligned
-    if curvature <= 0 or abs(center - previous) > 0.5:
+    aligned = coupled * np.exp(2j * frequency * center)
+    slope, curvature = -2 * frequency @ aligned.imag, 4 * frequency**2 @ aligned.real
+    if curvature <= 0 or max(abs(center - previous), abs(slope) / curvature) > 0.5:
         return Seam(center, np.inf, 0)
-    return Seam(float(center), curvature**-0.5, aligned.sum() / np.abs(coupled).sum())
+    return Seam(float(center + slope / curvature), curvature**-0.5, aligned.real.sum() / np.abs(coupled).sum())
 
 
 def _spectra(views: NDArray[Any], center: float, size: int) -> NDArray[Any]:
@@ -83,8 +85,8 @@ def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, cen
     places[groups:] += np.pi
     z = np.abs(2 * np.sin((places[:, None] - places) / 2)) * (harmonic * RADII[:, None, None] + 1) + 1e-9
     covariances = 2 * special.j1(z) / z
-    spectra = _spectra(grouped, center, size)
-    spectra, white = spectra[:, frequencies], np.mean(np.abs(spectra[:, size // 3 :]) ** 2)
+    spectra = _spectra(grouped, center, size)[:, frequencies]
+    white = (0.6 * np.median(np.abs(np.diff(grouped[::4], 2)))) ** 2 * 1.6 * half  # the noise's power in `spectra`
     misfit, volume = np.zeros((2, len(RADII), len(NOISES)))
     for side in (slice(groups), slice(groups, None)):
         eigenvalues, vectors = np.linalg.eigh(covariances[:, side, side])
@@ -97,4 +99,9 @@ def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, cen
     radius, noise = np.unravel_index(np.argmin(np.log(misfit) + volume), misfit.shape)
     inverse = np.linalg.inv(misfit[radius, noise] * (covariances[radius] + NOISES[noise] * np.eye(2 * groups)))
     # Padding makes neighbouring frequencies share their information.
-    return _Band(frequencies, grouped, inverse[:groups, groups:] * 2 * half / size)
+    return _Band(
+        frequencies,
+        grouped,
+        inverse[:groups, groups:] * 2 * half / size,
+        PHASE_ERROR + ALIASING * (harmonic * step) ** 2,
+    )

@@ -25,6 +25,8 @@ from .config.simulation import Simulation as Simulation
 from .config.training import Training as Training
 from .files.reader import read_scan as read_scan
 from .grating.retrieval import retrieve as retrieve
+from .pipeline import Reconstruction as Reconstruction
+from .pipeline import reconstruct as reconstruct
 from .scan import Scan as Scan
 from .simulation.scanner import simulate as simulate
 from .solvers.run import Result as Result

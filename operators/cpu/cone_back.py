@@ -211,9 +211,11 @@ def _look_ahead(beam: Beam, cos: Any, sin: Any, tile: Tile, work: Work, member: 
 def _fetch(lines: Any, ahead: Any, member: int, column: int) -> None:
     """The processor can't foresee the jump to the next views, and would wait a sixth of the time for memory."""
     share = element(ahead, 2 * member + 1)
-    start = element(ahead, 2 * member) + column * share
-    for at in range(start, min(start + share, len(lines)), CACHE_LINE):
+    at = element(ahead, 2 * member) + column * share
+    stop = min(at + share, len(lines))
+    while at < stop:
         prefetch(lines, at)
+        at += CACHE_LINE
 
 
 @inline

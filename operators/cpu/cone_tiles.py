@@ -14,10 +14,12 @@ from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum,
 
 SIDE = 8  # a tile is SIDE x SIDE voxel columns
 AREA = SIDE * SIDE
-GROUP = 4  # views that are planned together
+GROUP = 2  # views that are planned together
 PLANNED = GROUP * AREA
 GAP = 2 * LANES  # zeros before and after each line: a vector that overlaps a line never reads beyond them
 ONE = 2.0**32  # positions along z are 32.32 fixed point: exact to add, and as precise far out as near zero
+_FARTHEST = 2**18  # position: beyond the most rows or slices that a scan may have
+_SHIFT = 6.0 * _FARTHEST  # a float64 near this has exactly 32 bits of fraction
 
 Tile = tuple[int, int, int, int]  # first y, first x, height, width
 
@@ -55,8 +57,8 @@ class Plan(NamedTuple):
 
 
 def empty_plan(beam: Beam) -> Plan:
-    weights = np.empty((max(beam.columns, 4), PLANNED), np.float32)
-    return Plan(np.empty(PLANNED, np.int32), weights, np.empty((4, PLANNED)), np.empty(AREA), np.empty(AREA))
+    weights, sweeps = np.empty((max(beam.columns, 4), PLANNED), np.float32), np.empty((4, PLANNED), np.int64)
+    return Plan(np.empty(PLANNED, np.int32), weights, sweeps, np.empty(AREA), np.empty(AREA))
 
 
 @inline
@@ -107,7 +109,7 @@ def _reach(beam: Beam, cos: float, sin: float, columns: Any) -> Any:
 
 @inline
 def plan_joseph(beam: Beam, cos: float, sin: float, tile: Tile, plan: Plan, at: int) -> int:
-    """Fill in `first` and `weights` from entry `at` on. Returns the number of taps: zero out of sight, else two or more.
+    """Fill in `first` and `weights` from entry `at` on. Returns the number of taps: zero if unseen, else two or more.
 
     The weights are the hat of `operators.rays` times `_reach`, which saves a division: the caller scales each detector
     column by length / reach.
@@ -167,16 +169,24 @@ def plan_sweeps(zoom: Any, inverse: Any, line: Any, length: int, steps: int, vec
     sweeps, scale, top = plan.sweeps, 1 / (pitch * steps), level + (vectors - 0.5) * steps * pitch
     for column in range(AREA):
         entry, first = np.uintp(at + column), np.floor(((-1 - origin) * inverse[column] - level + pitch) * scale)
-        sweeps[0, entry] = first = min(max(first, 0.0), float(vectors))
-        sweeps[1, entry] = (origin + zoom[column] * (level + first * (steps * pitch))) * ONE
-        sweeps[2, entry] = min(origin + zoom[column] * top, length) * ONE
-        sweeps[3, entry] = zoom[column] * (pitch * ONE) + 1  # rounded up, so that no sweep runs a vector too far
+        first = min(max(first, 0.0), float(vectors))
+        sweeps[0, entry] = _fixed(first / ONE)
+        sweeps[1, entry] = _fixed(origin + zoom[column] * (level + first * (steps * pitch)))
+        sweeps[2, entry] = _fixed(min(origin + zoom[column] * top, length))
+        sweeps[3, entry] = _fixed(zoom[column] * pitch) + 1  # rounded up, so that no sweep runs a vector too far
+
+
+@inline
+def _fixed(value: float) -> Any:
+    """`round(value * ONE)`, in a form that vectorises without AVX-512."""
+    shifted = np.float64(min(max(value, -_FARTHEST), _FARTHEST) + _SHIFT)
+    return shifted.view(np.int64) - np.float64(_SHIFT).view(np.int64)
 
 
 @inline
 def sweep_at(plan: Plan, at: int) -> tuple[int, int, int, int]:
-    entry = plan.sweeps[:, np.uintp(at)]
-    return int(entry[0]), int(entry[1]), int(entry[2]), int(entry[3])
+    sweeps, entry = plan.sweeps, np.uintp(at)
+    return sweeps[0, entry], sweeps[1, entry], sweeps[2, entry], sweeps[3, entry]
 
 
 @inline

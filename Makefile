@@ -5,7 +5,7 @@ PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint bench-env
 
 demo: $(VENV)/.base
-	$(VENV)/bin/pnp demo --overwrite
+	$(VENV)/bin/pnp demo
 
 test: $(VENV)/.dev
 	$(VENV)/bin/python -m pytest

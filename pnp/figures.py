@@ -25,7 +25,7 @@ def slices_figure(rows: Sequence[Mapping[str, Any]], units: Sequence[str]) -> Fi
     inches = max(side, 320) / 100
     figure = Figure((columns * (inches + 0.1) + 1, len(rows) * (inches + 0.45)), dpi=100, layout="constrained")
     for row, unit, axes in zip(rows, units, figure.subplots(len(rows), columns, squeeze=False), strict=True):
-        images = {title: _middle(np.asarray(image)) for title, image in row.items()}
+        images = {title: middle(np.asarray(image), LARGEST) for title, image in row.items()}
         low, high = np.quantile([*images.values()][-1], (0.002, 0.998))
         margin = 0.05 * (high - low)
         for panel in axes:
@@ -49,6 +49,7 @@ def curves_figure(curves: Mapping[str, tuple[Any, Any]], across: str, up: str, s
     return figure
 
 
-def _middle(image: np.ndarray) -> np.ndarray:
-    top, left = (max(0, (length - LARGEST) // 2) for length in image.shape)
-    return image[top : top + LARGEST, left : left + LARGEST]
+def middle(images: Any, side: int) -> Any:
+    """At most `side` pixels each way, from the middle of (..., y, x)."""
+    top, left = (max(0, (length - side) // 2) for length in images.shape[-2:])
+    return images[..., top : top + side, left : left + side]

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import typer
 
-COMMANDS = ("reconstruct", "denoise", "info", "demo", "simulate", "train", "evaluate", "explain")
+COMMANDS = ("reconstruct", "compare", "denoise", "info", "demo", "simulate", "train", "evaluate", "explain")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -28,8 +28,8 @@ PAIRS = {
 
 def measure(A: pnp.Absorption, x: torch.Tensor, y: torch.Tensor) -> float:
     """Print one back end's figures, and return the time of the pair."""
-    forward, adjoint = best_time(lambda: A(x), 3), best_time(lambda: A.T(y), 3)
     left, right = (A(x) * y).sum(dtype=torch.float64), (x * A.T(y)).sum(dtype=torch.float64)
+    forward, adjoint = best_time(lambda: A(x), 2, warm_up=False), best_time(lambda: A.T(y), 2, warm_up=False)
     print(f"  {A.backend:7} forward {forward:.3f} s, adjoint {adjoint:.3f} s, dot test {abs(left / right - 1):.0e}")
     return forward + adjoint
 

@@ -44,11 +44,11 @@ def can_bundle(plane: Plane) -> bool:
 def locate(
     views: tl.tensor, columns: tl.tensor, VIEWS: tl.constexpr, BUNDLES: tl.constexpr, RAYS: tl.constexpr
 ) -> tl.tuple:
-    """Each bundle's view and first column. Past the last view they repeat it, and store the same values again."""
+    """Each bundle's view and first column. Spare bundles repeat the last, and store the same values again."""
     across = tl.cdiv(columns, BUNDLES * RAYS)
     bundle = tl.arange(0, VIEWS * BUNDLES)[None, None, :, None]
     view = tl.minimum(tl.program_id(0) // across * VIEWS + bundle // BUNDLES, views - 1)
-    return view, (tl.program_id(0) % across * BUNDLES + bundle % BUNDLES) * RAYS
+    return view, tl.minimum(tl.program_id(0) % across * BUNDLES + bundle % BUNDLES, (columns - 1) // RAYS) * RAYS
 
 
 @triton.jit
@@ -84,7 +84,7 @@ def integrate(
     """
     column = tl.minimum(first_column + tl.arange(0, RAYS)[:, None, None, None], columns - 1)
     ray = load_triple(rays, view * columns + column)
-    left = load_triple(rays, view * columns + tl.minimum(first_column, columns - 1))
+    left = load_triple(rays, view * columns + first_column)
     right = load_triple(rays, view * columns + tl.minimum(first_column + RAYS - 1, columns - 1))
     lines_in_y = tl.abs(left[0]) >= tl.abs(left[1])
     lines, cells = tl.where(lines_in_y, ny, nx), tl.where(lines_in_y, nx, ny)

@@ -15,6 +15,7 @@ from operators.gpu.primitives import (
     advance,
     affine,
     block_indices,
+    gather,
     gather_pairs,
     kernel,
     load_triple,
@@ -110,4 +111,6 @@ def _project(
     source = (pieces, piece_bytes, steps, load_triple(cameras, 2 * view + 1), tl.load(rises + row), level)
     sums, column = bundles.integrate(_sample, source, rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES)
     pixel = row * columns + column
-    tl.store(out + view.to(tl.int64) * (rows * columns) + pixel, sums * tl.load(secants + pixel))
+    target = out + view.to(tl.int64) * (rows * columns) + pixel
+    # Stored flat, the sums need no reordering in shared memory, which would be taken from the cache.
+    tl.store(target.ravel(), (sums * gather(secants + pixel)).ravel())

@@ -11,7 +11,7 @@ from operators.gpu.primitives import block_indices, kernel
 # By the length of a run: the launches for single rays, for bundles of rays, and for tiles.
 LAUNCHES = {
     1: (bundles.Bundles(4, 32, 1, 1, 1, 4), bundles.Bundles(4, 32, 4, 1, 1, 4), tiles.Tiles(8, 16, 1, 1, 4)),
-    16: (bundles.Bundles(4, 16, 1, 2, 8, 4), bundles.Bundles(4, 16, 4, 2, 8, 4), tiles.Tiles(8, 8, 2, 8, 4)),
+    16: (bundles.Bundles(4, 16, 1, 2, 8, 4), bundles.Bundles(2, 16, 2, 1, 16, 4), tiles.Tiles(8, 8, 2, 8, 4)),
     64: (bundles.Bundles(4, 16, 1, 2, 32, 16), bundles.Bundles(2, 16, 4, 2, 32, 8), tiles.Tiles(8, 8, 4, 16, 8)),
     128: (bundles.Bundles(8, 8, 1, 4, 32, 16, 64), bundles.Bundles(2, 16, 4, 4, 32, 8), tiles.Tiles(8, 8, 4, 32, 16)),
 }

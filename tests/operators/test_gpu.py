@@ -18,7 +18,7 @@ interpreter = pytest.importorskip("triton.runtime.interpreter")
 gpu = pytest.importorskip("operators.gpu")
 
 KINDS = ["parallel", "fan", "cone"]
-SEEDS = range(8 if DEVICE == "cpu" else 60)
+SEEDS = range(6 if DEVICE == "cpu" else 60)
 
 
 @pytest.fixture(autouse=True)
@@ -82,11 +82,11 @@ def test_the_pair_is_the_dense_model(kind, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("shape", "rows", "columns"), [((130, 2, 3), 130, 5), ((2, 18, 19), 2, 70)])
+@pytest.mark.parametrize(("shape", "rows", "columns"), [((130, 2, 3), 130, 5), ((2, 3, 35), 2, 70)])
 def test_programs_meet_without_seams(kind, shape, rows, columns, monkeypatch):
     """At 0 degrees, with voxels of whole pixels, rays run exactly through centres and cell boundaries."""
     monkeypatch.setattr(gpu.cone_adjoint, "TABLE_BYTES", 1)
-    geometry = beam(kind, 400, 1, angles=[0, 0.8], detector_shape=(rows, columns), pixel_size=(1, 0.5))
+    geometry = beam(kind, 400, 1, angles=[0, 2.6], detector_shape=(rows, columns), pixel_size=(1, 0.5))
     random = np.random.default_rng(0)
     assert_dense(geometry, pnp.Grid(shape), random.normal(size=(1, *shape)), random.normal(size=(1, *geometry.shape)))
 

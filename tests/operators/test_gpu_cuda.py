@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import pnp
-from tests.operators.ellipsoids import scan
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 
@@ -49,7 +48,7 @@ def test_cuda_agrees_with_the_cpu_and_repeats_itself(kind, size):
 @pytest.mark.parametrize("operator", [pnp.Absorption, pnp.DifferentialPhase])
 @pytest.mark.parametrize("kind", ["parallel", "fan", "cone"])
 def test_projecting_never_waits_for_the_gpu(kind, operator):
-    A = operator(scan(kind, DEGREES, (8, 40)), pnp.Grid((8, 20, 20), 1.3))
+    A = operator(distant(kind, (8, 40), 40))
     x = torch.ones(A.grid.shape, device="cuda")
     expected = A.T(A(x))
     torch.cuda.set_sync_debug_mode("error")

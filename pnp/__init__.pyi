@@ -28,6 +28,9 @@ from .grating.retrieval import retrieve as retrieve
 from .pipeline import Reconstruction as Reconstruction
 from .pipeline import reconstruct as reconstruct
 from .scan import Scan as Scan
+from .simulation.dose import thin as thin
+from .simulation.head import head as head
+from .simulation.head import head_scan as head_scan
 from .simulation.scanner import simulate as simulate
 from .solvers.run import Result as Result
 from .solvers.solve import admm as admm

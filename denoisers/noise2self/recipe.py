@@ -1,0 +1,53 @@
+"""A projection denoiser's size and training, and what both methods provide."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+
+from denoisers.noise2self.detector import DetectorNoise
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Training ends after `steps` or `epochs`, whichever is first. `batch` counts crops of `crop` pixels a side."""
+
+    steps: int
+    epochs: float
+    batch: int
+    crop: int
+    learning_rate: float
+    momentum: float
+    channels: int
+    blocks: int
+
+    def __post_init__(self) -> None:
+        limits = {"steps": 1e7, "epochs": 1e4, "batch": 1024, "crop": 1e6, "channels": 256, "blocks": 32}
+        for name, limit in (limits | {"learning_rate": 0.1}).items():
+            if not 0 < getattr(self, name) <= limit:
+                raise ValueError(f"{name} is {getattr(self, name)}, but must be above 0 and at most {limit:g}.")
+
+    def plan(self, shape: torch.Size) -> tuple[int, tuple[int, int]]:
+        """The number of steps and the crop's shape for frames shaped (..., row, column)."""
+        height, width = min(shape[-2], self.crop), min(shape[-1], max(self.crop, self.crop**2 // shape[-2]))
+        return min(self.steps, math.ceil(self.epochs * shape.numel() / (self.batch * height * width))), (height, width)
+
+
+class Method(torch.nn.Module, ABC):
+    """Frames are (series, view, row, column) with the views in order of angle; their beam is (series, 1, row, column)."""
+
+    default: Recipe
+    halo: int
+    alignment: int
+
+    def __init__(self, recipe: Recipe, radius: tuple[int, int]) -> None:
+        super().__init__()
+        self.recipe, self.radius = recipe, radius  # the blind spot reaches this many (rows, columns) from its pixel
+
+    @abstractmethod
+    def learn(self, frames: torch.Tensor, beam: torch.Tensor, noise: DetectorNoise) -> None: ...
+
+    @abstractmethod
+    def predict(self, frames: torch.Tensor, beam: torch.Tensor, noise: DetectorNoise, views: range) -> torch.Tensor:
+        """These views, denoised."""

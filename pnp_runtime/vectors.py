@@ -43,6 +43,13 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(order)), order))
 
 
+def _in_register(builder: Any, value: Any) -> Any:
+    """Stop LLVM from folding a load into the instructions that use it, which on AVX2 is at times the slower form."""
+    if LANES == 8 and "+avx2" in _FEATURES:
+        return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=x,0", [value], side_effect=False)
+    return value
+
+
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
     if isinstance(given, Vector):
         return value
@@ -209,7 +216,7 @@ def permute(_: Any, window: Any, indices: Any) -> Any:
         if LANES == 16 and "+avx512f" in _FEATURES:
             return _call(builder, "llvm.x86.avx512.permvar.sf.512", window.llvm, *values)
         if LANES == 8 and "+avx2" in _FEATURES:
-            return _call(builder, "llvm.x86.avx2.permps", window.llvm, *values)
+            return _call(builder, "llvm.x86.avx2.permps", window.llvm, _in_register(builder, values[0]), values[1])
         lanes = builder.and_(values[1], ir.Constant(indices.llvm, [LANES - 1] * LANES))
         return _assemble(builder, window, lanes, lambda lane: builder.extract_element(values[0], lane))
 
@@ -251,9 +258,24 @@ def element(_: Any, array: Any, offset: Any) -> Any:
     """`array.flat[offset]`, without numba's test for a negative index."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values, _ELEMENTS[array.dtype]))
+        return builder.load(_address(context, builder, array, *values, context.get_data_type(array.dtype)))
 
     return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def splat_four(_: Any, array: Any, offset: Any) -> Any:
+    """A tuple of the splats of `array.flat[offset : offset + 4]`, for the price of one load."""
+    kind = types.UniTuple(Vector(array.dtype), 4)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        quad = ir.VectorType(_ELEMENTS[array.dtype], 4)
+        four = builder.load(_address(context, builder, array, *values, quad), align=4, typ=quad)
+        tiled = _in_register(builder, _shuffle(builder, four, four, [lane % 4 for lane in range(LANES)]))
+        splats = [_shuffle(builder, tiled, tiled, [lane // 4 * 4 + i for lane in range(LANES)]) for i in range(4)]
+        return context.make_tuple(builder, kind, splats)
+
+    return kind(array, types.intp), generate
 
 
 @intrinsic

@@ -1,25 +1,24 @@
 """Parallel and fan beam on the CPU: lay the slices out for the kernels, and share the work among the threads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from math import ceil, prod
 from typing import Any
 
 import numpy as np
 import torch
-from numba import types
 
 from operators.cpu.planar_backward import TILE, backproject_tiles
 from operators.cpu.planar_forward import BUNDLE, project
-from operators.cpu.planar_taps import PAD, STACK, kernel
+from operators.cpu.planar_layout import lay_out, padded_width, sources
+from operators.cpu.planar_taps import PAD
 from operators.geometry import CircularGeometry, DivergentBeam, Floats
 from operators.grid import Grid
 from operators.rays import plane_rays
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES
 
-_FEWEST_IN_STACK = 6  # fewer slices are faster one by one
-_BLOCK = 16  # lines and samples that are copied together, so that a transposing copy stays in the cache
+_UNSCALED = np.ones((1, 1), np.float32)
 
 
 class PlanarProjector:
@@ -34,20 +33,26 @@ class PlanarProjector:
         self._per_x, self._per_y = (np.abs(self._maps[:, [i]] - columns * self._maps[:, [i + 3]]) for i in (0, 1))
 
     def forward(self, volume: torch.Tensor) -> torch.Tensor:
-        views, rows, columns = self._geometry.shape
-        slices = volume.numpy().reshape(-1, *self._grid.shape[1:])
-        out = np.zeros((len(slices), views, columns), np.float32)
-        for planes, (maps, chosen, lengths) in zip((slices, slices.swapaxes(1, 2)), self._crossings, strict=True):
-            lines, bundles = planes.shape[1], ceil(len(chosen) / BUNDLE) * ceil(columns / LANES)
-            for part, source in _stacks(len(planes) if bundles else 0, 2 * lines, ceil(planes.shape[2] / 2)):
-                _fill(source[:lines], planes[part, :, 0::2], 1)
-                _fill(source[lines:], planes[part, :, 1::2], 1)
-                _share(project, bundles, source, maps, chosen, lengths, out[part])
-        return torch.from_numpy(out).unflatten(0, (-1, rows)).transpose(1, 2).contiguous()
+        out = np.zeros((len(volume), *self._geometry.shape), np.float32)
+        values, flat_out, (ny, nx) = volume.numpy().ravel(), out.reshape(-1), self._grid.shape[1:]
+        starts, (out_starts, out_stride) = np.arange(0, values.size, ny * nx), _sinograms(out.shape)
+        for (lines, samples), order, (maps, views, lengths) in zip(
+            ((ny, nx), (nx, ny)), (1, -1), self._crossings, strict=True
+        ):
+            pairs, bundles = ceil(samples / 2), ceil(len(views) / BUNDLE) * ceil(out.shape[3] / LANES)
+            width, along = padded_width(pairs), np.arange(samples)
+            by_y, by_x = (np.arange(lines) * width, along % 2 * lines * width + along // 2)[::order]
+            for part, source in sources(len(starts) if bundles else 0, 2 * lines, pairs, fewest=8):
+                _share(lay_out, ny, values, starts[part], nx, _UNSCALED, by_y, by_x, source)
+                _share(
+                    project, bundles, source, maps, views, lengths, out.shape[3], flat_out, out_starts[part], out_stride
+                )
+        return torch.from_numpy(out)
 
     def adjoint(self, projections: torch.Tensor) -> torch.Tensor:
+        scale, half_widths = self._hats
         power = 0 if self._geometry.divergent else None
-        return _backproject(projections, self._lengths, self._grid, self._maps, self._sharpness, power)
+        return _backproject(projections, scale, self._grid, self._maps, half_widths, power)
 
     @cached_property
     def _crossings(self) -> list[tuple[np.ndarray, ...]]:
@@ -59,11 +64,13 @@ class PlanarProjector:
         ]
 
     @cached_property
-    def _sharpness(self) -> np.ndarray:
-        sharpness = (1 / np.maximum(self._per_x, self._per_y)).astype(np.float32)
-        if not self._geometry.divergent:
-            return sharpness
-        return np.pad(sharpness, ((0, 0), (PAD, _width(sharpness.shape[1]) - sharpness.shape[1] - PAD)))
+    def _hats(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each ray's weight as a hat over the columns, at unit depth: its slope and its half-width."""
+        half_widths = np.maximum(self._per_x, self._per_y).astype(np.float32)
+        slopes, columns = self._lengths / half_widths, half_widths.shape[1]
+        if self._geometry.divergent:
+            half_widths = np.pad(half_widths, ((0, 0), (PAD, padded_width(columns) - columns - PAD)))
+        return slopes, half_widths
 
 
 projector = PlanarProjector
@@ -71,20 +78,33 @@ projector = PlanarProjector
 
 def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
     power = distance_power if geometry.divergent else None
-    return _backproject(filtered, 1, grid, _column_maps(geometry, grid), None, power)
+    return _backproject(filtered, _UNSCALED, grid, _column_maps(geometry, grid), None, power)
 
 
 def _backproject(
-    projections: torch.Tensor, scale: Any, grid: Grid, maps: Floats, sharpness: np.ndarray | None, power: int | None
+    projections: torch.Tensor,
+    scale: np.ndarray,
+    grid: Grid,
+    maps: Floats,
+    half_widths: np.ndarray | None,
+    power: int | None,
 ) -> torch.Tensor:
     batch, views, rows, columns = projections.shape
-    sinograms = projections.numpy().swapaxes(1, 2).reshape(-1, views, columns)
-    out = np.empty((len(sinograms), *grid.shape[1:]), np.float32)
+    values, (starts, stride) = projections.numpy().ravel(), _sinograms(projections.shape)
+    by_view, by_column = np.arange(views) * padded_width(columns), np.arange(columns)
+    out = np.empty((batch * rows, *grid.shape[1:]), np.float32)
     tiles = prod(ceil(size / TILE) for size in grid.shape[1:])
-    for part, source in _stacks(len(sinograms), views, columns):
-        _fill(source, sinograms[part], scale)
-        _share(backproject_tiles, tiles, source, maps, sharpness, power, out[part])
-    return torch.from_numpy(out).unflatten(0, (batch, rows))
+    # A stack shares the weights, so it pays sooner in a fan, where they cost more.
+    for part, source in sources(len(starts), views, columns, fewest=6 if power is None else 4):
+        _share(lay_out, views, values, starts[part], stride, scale, by_view, by_column, source)
+        _share(backproject_tiles, tiles, source, maps, half_widths, power, out[part])
+    return torch.from_numpy(out.reshape(batch, rows, *grid.shape[1:]))
+
+
+def _sinograms(shape: tuple[int, ...]) -> tuple[np.ndarray, int]:
+    """Where each slice's sinogram begins in flat (batch, view, row, column) projections, and its views' stride."""
+    batch, views, rows, columns = shape
+    return (np.arange(batch)[:, None] * views * rows + np.arange(rows)).ravel() * columns, rows * columns
 
 
 def _column_maps(geometry: CircularGeometry, grid: Grid) -> Floats:
@@ -102,47 +122,6 @@ def _column_maps(geometry: CircularGeometry, grid: Grid) -> Floats:
     numerator = across + geometry.center * depth
     at_ends = np.hstack([numerator[:, :2], (numerator - (geometry.detector_shape[1] - 1) * depth)[:, :2]])
     return np.column_stack([numerator, depth, np.abs(at_ends).max(1)])
-
-
-def _width(samples: int) -> int:
-    """A padded line's length: odd, so that the lines fall in different cache sets."""
-    return (samples + 2 * PAD) | 1
-
-
-def _stacks(slices: int, lines: int, samples: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Split the slices into stacks and single ones, each with a zero-padded source array to fill."""
-    left_over = slices % STACK
-    stacked = slices - left_over if left_over < _FEWEST_IN_STACK else slices
-    for start, stop, depth in ((0, stacked, (STACK,)), (stacked, slices, ())):
-        if start < stop:
-            shape = (lines, _width(samples), *depth)
-            memory = np.zeros(prod(shape) + STACK, np.float32)
-            source = memory[-memory.ctypes.data % 64 // 4 :][: prod(shape)].reshape(shape)  # on a cache line
-            for first in range(start, stop, prod(depth)):
-                yield slice(first, min(first + prod(depth), stop)), source
-
-
-def _fill(source: np.ndarray, planes: np.ndarray, scale: Any) -> None:
-    """Copy (slice, line, sample) planes, times `scale`, between the margins of `source`."""
-    scale = np.broadcast_to(np.asarray(scale, np.float32), planes.shape[1:])
-    if source.ndim == 2:
-        np.multiply(planes[0], scale, out=source[:, PAD : PAD + planes.shape[2]])
-    else:
-        _share(_interleave, ceil(len(source) / _BLOCK), planes, scale, source)
-
-
-_PLANES, _SCALE = (types.Array(types.float32, axes, "A", readonly=True) for axes in (3, 2))
-
-
-@kernel(types.void(types.intp, types.intp, _PLANES, _SCALE, types.float32[:, :, ::1]))
-def _interleave(first: int, stop: int, planes: np.ndarray, scale: np.ndarray, source: np.ndarray) -> None:
-    slices, lines, samples = planes.shape
-    for top in range(first * _BLOCK, stop * _BLOCK, _BLOCK):
-        for left in range(0, samples, _BLOCK):
-            for plane in range(slices):
-                for line in range(top, min(top + _BLOCK, lines)):
-                    for at in range(left, min(left + _BLOCK, samples)):
-                        source[line, PAD + at, plane] = planes[plane, line, at] * scale[line, at]
 
 
 def _share(work: Callable[..., None], units: int, *arguments: Any) -> None:

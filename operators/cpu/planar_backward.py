@@ -1,7 +1,7 @@
 """Backprojection in a plane: a patch of LANES voxels, 4 wide, steps through the views.
 
-A patch is compact, so that voxels up to 2.2 pixels wide share a window at any angle. Each pass takes one tap on either
-side of a voxel's image, the next pass the two beyond them. Positions are counted from the image of a tile's middle,
+A patch is compact, so that voxels up to 2.2 pixels wide share a window at any angle. A voxel takes from each view
+the `columns` nearest its image. Positions are counted from the image of a tile's middle,
 which is found in float64, so they are as precise on a wide detector as on a narrow one.
 """
 
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from operators.cpu.planar_taps import (
-    MAX_SHIFT,
+    LISTED,
     PAD,
     STACK,
     STEPS,
     Taps,
     add_tap,
+    count_windows,
     finish,
     inline,
     kernel,
@@ -32,18 +33,18 @@ _WIDE, _HIGH = 4, LANES // 4  # a patch
 _PER_X, _PER_Y, _AT_TILE, _AT_PATCH, _TO_LANES = (row * STEPS for row in range(5))
 _NUMERATOR, _DEPTH = 0, (4 + LANES) * STEPS
 _BEHIND, _WINDOW, _FRAME = (2 * _DEPTH + row * STEPS for row in range(3))
-_SUMS, _TAPS = TILE * TILE * STACK, 2 * STEPS * LANES
+_SUMS, _TAPS = TILE * TILE * STACK, LISTED * STEPS * LANES
 
 
 @kernel
 def backproject_tiles(
-    first: int, stop: int, source: np.ndarray, maps: np.ndarray, sharpness: Any, power: Any, out: np.ndarray
+    first: int, stop: int, source: np.ndarray, maps: np.ndarray, half_widths: Any, power: Any, out: np.ndarray
 ) -> None:
     """Fill tiles `first` to `stop` of `out`, which is (slice, y, x), from lines that are views.
 
-    `sharpness` is the inverse half-width of Joseph's hat in columns at unit depth: by view for parallel beam, and laid
-    out like one slice for fan beam. None interpolates linearly, and divides by `depth ** power`. Parallel beam has the
-    power None.
+    A tap `d` columns from a voxel's image weighs `max(0, half_width - depth * d)`. `half_widths` has one for each view
+    of a parallel beam, and is laid out like one slice for a fan. With None in its place the taps interpolate linearly,
+    over `depth ** power`. Parallel beam has no depth, and the power None.
     """
     taps = Taps(scratch(STEPS, np.int32), scratch(_TAPS, np.int32), scratch(_TAPS, np.float32))
     sums, frame, origins = scratch(_SUMS, np.float32), scratch(_FRAME, np.float32), scratch(STEPS, np.int32)
@@ -55,24 +56,31 @@ def backproject_tiles(
         for at in range(TILE * TILE * depth):
             sums[at] = 0
         for view in range(0, len(source), STEPS):
-            count, passes, narrow = min(STEPS, len(source) - view), 0, True
+            count, touched, widest = min(STEPS, len(source) - view), 0, 0.0
             for step in range(count):
-                reach, extent, fits = _frame(maps, view, step, left, top, half_x, half_y, power, frame, origins)
-                if sharpness is None:
+                reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, power, frame, origins)
+                if half_widths is None:
                     reach = 1.0
                 if -extent - reach < origins[step] < source.shape[1] - 2 * PAD + extent + reach:
-                    passes, narrow = max(passes, int(np.ceil(reach * (1 - 1e-7)))), narrow and fits
-            narrow = narrow and passes <= MAX_SHIFT
-            for shift in range(passes):
-                for y in range(0, rows, _HIGH):
-                    for x in range(0, columns, _WIDE):
-                        patch = y // _HIGH * (TILE // _WIDE) + x // _WIDE
-                        _locate(frame, origins, x - half_x, y - half_y, power, taps, source.shape[1], narrow)
-                        if narrow:
-                            total = _sweep(source, view, count, shift, frame, sharpness, power, taps, True)
+                    touched, widest = max(touched, 2, int(np.ceil(2 * reach - 1e-7))), max(widest, spread)
+            windows, lead = count_windows(widest, touched), touched / 2 - 1
+            for begin in range(0, touched, LISTED):
+                end = min(begin + LISTED, touched)
+                for x in range(0, columns, _WIDE):
+                    for y in range(0, rows, _HIGH):  # the shorter stride, so most samples are still in the cache
+                        _locate(frame, origins, x - half_x, y - half_y, lead, power, taps, source.shape[1], windows)
+                        views = (source, view, count, frame, half_widths, power, taps)
+                        # The usual cases are compiled apart: a tuple's loop is unrolled, and the windows' tests vanish.
+                        if windows == 1 and touched == 2:
+                            total = _sweep(*views, (0, 1), 0.0, 1)
+                        elif half_widths is not None and source.ndim == 2 and windows == 1 and touched == 3:
+                            total = _sweep(*views, (0, 1, 2), 0.5, 1)
+                        elif half_widths is not None and source.ndim == 2 and windows == 1 and touched == 4:
+                            total = _sweep(*views, (0, 1, 2, 3), 1.0, 1)
                         else:
-                            total = _sweep(source, view, count, shift, frame, sharpness, power, taps, False)
-                        finish(total, source, (view, view), taps, count, sums, patch)
+                            total = _sweep(*views, range(begin, end), lead - begin, windows)
+                        patch = y // _HIGH * (TILE // _WIDE) + x // _WIDE
+                        finish(total, source, (view, view), taps, count * (end - begin), sums, patch)
         for y in range(rows):
             for plane in range(len(out)):
                 for x in range(columns):
@@ -94,8 +102,8 @@ def _frame(
     power: Any,
     frame: np.ndarray,
     origins: np.ndarray,
-) -> tuple[float, float, bool]:
-    """Enter a view in the frame. In columns, bound a voxel's and the tile's half-width; say if a patch is narrow."""
+) -> tuple[float, float, float]:
+    """Enter a view in the frame. Bound, in columns, the half-widths of a voxel and the tile, and a patch's width."""
     view, x, y = view + step, left + half_x, top + half_y
     depth_x, depth_y, depth = 0.0, 0.0, 1.0
     if power is not None:
@@ -119,11 +127,11 @@ def _frame(
     bend_x, bend_y = (extent * depth_x, extent * depth_y) if power is not None else (0.0, 0.0)
     behind = ((_WIDE - 1) * max(bend_x - per_x, 0.0) + (_HIGH - 1) * max(bend_y - per_y, 0.0)) * closeness + 0.001
     ahead = ((_WIDE - 1) * max(bend_x + per_x, 0.0) + (_HIGH - 1) * max(bend_y + per_y, 0.0)) * closeness + 0.001
-    frame[_BEHIND + step] = min(behind, LANES)
+    frame[_BEHIND + step] = min(behind, PAD)
     reach = max(abs(per_x) + bend_x, abs(per_y) + bend_y)
     if power is not None:  # the second bound holds for all the detector's rays, and is the tighter beside the source
         reach = min(reach / (nearest - max(depth_x, depth_y)), maps[view, 6] * closeness)
-    return reach, extent, behind + ahead < LANES - 1
+    return reach, extent, behind + ahead
 
 
 @inline
@@ -135,7 +143,15 @@ def _enter(frame: np.ndarray, part: int, step: int, per_x: float, per_y: float, 
 
 @inline
 def _locate(
-    frame: np.ndarray, origins: np.ndarray, x: float, y: float, power: Any, taps: Taps, width: int, narrow: bool
+    frame: np.ndarray,
+    origins: np.ndarray,
+    x: float,
+    y: float,
+    lead: float,
+    power: Any,
+    taps: Taps,
+    width: int,
+    windows: int,
 ) -> None:
     """Place the windows of the patch that begins (x, y) voxels from the tile's middle."""
     for step in range(0, STEPS, LANES):
@@ -144,13 +160,13 @@ def _locate(
             depth = _at_patch(frame, _DEPTH + step, x, y)
             store(frame, _DEPTH + _AT_PATCH + step, depth)
             position = numerator / depth
-        window = floor(position - load(frame, _BEHIND + step))
+        window = floor(position - load(frame, _BEHIND + step) - lead)
         if power is None:
-            numerator -= window
+            numerator -= window + lead
         else:
-            store(frame, _WINDOW + step, window)
+            store(frame, _WINDOW + step, -window - lead)
         store(frame, _NUMERATOR + _AT_PATCH + step, numerator)
-        place_windows(taps, step, to_int(window) + load(origins, step), width, narrow)
+        place_windows(taps, step, to_int(window) + load(origins, step), width, windows)
 
 
 @inline
@@ -168,36 +184,38 @@ def _sweep(
     source: np.ndarray,
     view: int,
     count: int,
-    shift: int,
     frame: np.ndarray,
-    sharpness: Any,
+    half_widths: Any,
     power: Any,
     taps: Taps,
-    narrow: bool,
+    shifts: Any,
+    lead: float,
+    windows: int,
 ) -> Any:
-    """One pass over `count` views, with the taps that lie `shift` columns beyond the nearest two."""
-    lefts = rights = splat(0.0)
+    """Take consecutive taps from `count` views. The first lies `lead` to `lead + 1` columns before a voxel's image."""
+    total = other = splat(0.0)  # two sums in turn, so that a tap need not wait for the one before
+    slot = 0
     for step in range(count):
         position = _at_lanes(frame, _NUMERATOR, step)
+        depth = gain = splat(1.0)
         if power is not None:
             depth = _at_lanes(frame, _DEPTH, step)
             closeness = 1.0 / depth
-            position = fma(position, closeness, -element(frame, _WINDOW + step))
+            position = fma(position, closeness, element(frame, _WINDOW + step))
+            gain = closeness * closeness if power == 2 else closeness
         whole = floor(position)
         index, fraction = to_int(whole), position - whole
-        if sharpness is None:
-            left, right = 1.0 - fraction, fraction
-            if power is not None:
-                gain = closeness * closeness if power == 2 else closeness
-                left, right = left * gain, right * gain
-        else:
-            left, right = -shift - fraction, fraction - (shift + 1)
-            if power is None:
-                left_slope = right_slope = splat(element(sharpness, view + step))
+        offset = fraction - (0.0 - lead)  # unlike an addition, this vanishes for a lead of zero
+        for tap in shifts:
+            if half_widths is None:
+                weight = gain * (fraction if tap else 1.0 - fraction)
             else:
-                left_slope = depth * sample(sharpness, view, taps, step, index, -shift, narrow)
-                right_slope = depth * sample(sharpness, view, taps, step, index, shift + 1, narrow)
-            left, right = maximum(fma(left, left_slope, 1.0), 0.0), maximum(fma(right, right_slope, 1.0), 0.0)
-        lefts = add_tap(lefts, source, view, taps, 2 * step, index, -shift, left, narrow)
-        rights = add_tap(rights, source, view, taps, 2 * step + 1, index, shift + 1, right, narrow)
-    return lefts + rights
+                if power is None:
+                    weight = element(half_widths, view + step) - abs(offset)
+                else:
+                    weight = fma(-depth, abs(offset), sample(half_widths, view, taps, step, index, tap, windows))
+                weight = maximum(weight, 0.0)
+                offset -= 1.0
+            total, other = other, add_tap(total, source, view, taps, slot, step, index, tap, weight, windows)
+            slot += 1
+    return total + other

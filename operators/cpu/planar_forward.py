@@ -6,7 +6,18 @@ positions are counted in pairs of voxels. That lets rays up to 1.85 voxels apart
 
 import numpy as np
 
-from operators.cpu.planar_taps import PAD, STACK, STEPS, Taps, add_tap, finish, inline, kernel, place_windows
+from operators.cpu.planar_taps import (
+    PAD,
+    STACK,
+    STEPS,
+    Taps,
+    add_tap,
+    count_windows,
+    finish,
+    inline,
+    kernel,
+    place_windows,
+)
 from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, scratch, splat, store, to_float, to_int
 
 BUNDLE = 32  # views of similar angle, which find each other's voxels in the cache
@@ -22,26 +33,37 @@ _SUMS, _TAPS, _RAYS, _EDGES, _ENDS = (
 
 @kernel
 def project(
-    first: int, stop: int, source: np.ndarray, maps: np.ndarray, views: np.ndarray, lengths: np.ndarray, out: np.ndarray
+    first: int,
+    stop: int,
+    source: np.ndarray,
+    maps: np.ndarray,
+    views: np.ndarray,
+    lengths: np.ndarray,
+    width: int,
+    out: np.ndarray,
+    starts: np.ndarray,
+    stride: int,
 ) -> None:
-    """Add bundles `first` to `stop`, each LANES columns of BUNDLE `views`, to `out`, which is (slice, view, column).
+    """Add bundles `first` to `stop`, each LANES of the `width` columns in BUNDLE of the `views`, to the flat `out`.
 
+    There the slices' sinograms begin at `starts`, and their views are `stride` apart.
     `maps` has the axis along the lines first. `lengths` is (view, column or 1), and 0 for the rays to leave out.
     """
     taps = Taps(scratch(STEPS, np.int32), scratch(_TAPS, np.int32), scratch(_TAPS, np.float32))
     sums, fractions = scratch(_SUMS, np.float32), scratch(STEPS, np.float32)
     rays, edges, ends = scratch(_RAYS, np.float32), scratch(_EDGES, np.float64), scratch(_ENDS, np.float64)
     lines, pairs = len(source) // 2, source.shape[1] - 2 * PAD
-    depth, blocks = 1 if source.ndim == 2 else STACK, -(-out.shape[2] // LANES)
+    depth, blocks = 1 if source.ndim == 2 else STACK, -(-width // LANES)
+    run = STEPS if source.ndim == 2 else STEPS // 2  # lines whose voxels fit in the first-level cache
     for bundle in range(first, stop):
         start, column = bundle // blocks * BUNDLE, bundle % blocks * LANES
-        members, columns = min(BUNDLE, len(views) - start), min(LANES, out.shape[2] - column)
+        members, columns = min(BUNDLE, len(views) - start), min(LANES, width - column)
         for member in range(members):
             _aim(maps, lengths, views[start + member], column, columns, lines, ends, member, rays, edges)
         for at in range(members * LANES * depth):
             sums[at] = 0
-        for line in range(0, lines, STEPS):
-            count = min(STEPS, lines - line)
+        for line in range(0, lines, run):
+            count = min(run, lines - line)
             for member in range(members):
                 slope, growth = edges[4 * member + 1], edges[4 * member + 3]
                 middle = edges[4 * member] + slope * (line + STEPS // 2)
@@ -49,17 +71,19 @@ def project(
                 drift = abs(slope) * (STEPS // 2)
                 if not -1 - spread - drift < middle < pairs + drift:
                     continue
-                if spread < LANES - 1.51:
-                    _cross(source, line, count, middle, slope, rays, member, taps, fractions, sums, True)
+                windows = count_windows(spread + 0.501, 1)  # the even voxel is found by rounding
+                if windows == 1:  # the usual case, compiled without the tests for the others
+                    _cross(source, line, count, middle, slope, rays, member, taps, fractions, sums, 1)
                 else:
-                    _cross(source, line, count, middle, slope, rays, member, taps, fractions, sums, False)
-        for plane in range(len(out)):
-            for member in range(members):
-                view = views[start + member]
-                for lane in range(columns):
-                    length = lengths[view, min(column + lane, lengths.shape[1] - 1)]
-                    if length:  # the weights were in pairs of voxels
-                        out[plane, view, column + lane] += 2 * length * sums[(member * LANES + lane) * depth + plane]
+                    _cross(source, line, count, middle, slope, rays, member, taps, fractions, sums, windows)
+        for member in range(members):
+            view = views[start + member]
+            for lane in range(columns):
+                length = 2 * lengths[view, min(column + lane, lengths.shape[1] - 1)]  # the weights were halved
+                if length:
+                    at = (member * LANES + lane) * depth
+                    for plane in range(len(starts)):
+                        out[starts[plane] + view * stride + column + lane] += length * sums[at + plane]
 
 
 @inline
@@ -114,7 +138,7 @@ def _cross(
     taps: Taps,
     fractions: np.ndarray,
     sums: np.ndarray,
-    narrow: bool,
+    windows: int,
 ) -> None:
     """Sum `count` lines. The rays' lower bound is at `middle` halfway through the STEPS lines from `line`."""
     origin = np.floor(middle)
@@ -122,7 +146,7 @@ def _cross(
         bound = fma(iota() + (step - STEPS // 2), slope, middle - origin)
         window = floor(bound)
         store(fractions, step, bound - window)
-        place_windows(taps, step, to_int(window) + int(origin), source.shape[1], narrow)
+        place_windows(taps, step, to_int(window) + int(origin), source.shape[1], windows)
     turn = load(rays, (2 * member + 1) * LANES)
     above = fma(turn, line, load(rays, 2 * member * LANES))
     odd_line = len(source) // 2 + line
@@ -132,6 +156,6 @@ def _cross(
         steps += 1.0
         even = to_int(position + 0.5)
         weight = abs(position - to_float(even))
-        evens = add_tap(evens, source, line, taps, 2 * step, even, 0, 0.5 - weight, narrow)
-        odds = add_tap(odds, source, odd_line, taps, 2 * step + 1, to_int(position), 0, weight, narrow)
-    finish(evens + odds, source, (line, odd_line), taps, count, sums, member)
+        evens = add_tap(evens, source, line, taps, 2 * step, step, even, 0, 0.5 - weight, windows)
+        odds = add_tap(odds, source, odd_line, taps, 2 * step + 1, step, to_int(position), 0, weight, windows)
+    finish(evens + odds, source, (line, odd_line), taps, 2 * count, sums, member)

@@ -1,10 +1,10 @@
 """The inner sums that the parallel-beam and fan-beam kernels share.
 
-Every kernel gathers: a vector of outputs steps through up to STEPS lines of the source, and takes two weighted taps
+Every kernel gathers: a vector of outputs steps through up to STEPS lines of the source, and takes a few weighted taps
 from each. The source has PAD zeros at both ends of each line, and one of two layouts.
 
-- One slice is (line, sample). Where a step's taps are `narrow`, so that they fit in one vector's worth of samples, they
-  are a load and a lane permute; otherwise they are gathered.
+- One slice is (line, sample). The lanes of a tap lie close together, so it is a load and a lane permute for each of a
+  few `windows` of LANES samples. Where MAX_WINDOWS would not do, `windows` is 0 and the lanes are gathered.
 - A stack is (line, sample, STACK). The taps are written to a list, and each is then applied to all slices at once.
 """
 
@@ -25,14 +25,18 @@ from pnp_runtime.vectors import (
     minimum,
     permute,
     splat,
+    splat_four,
     store,
     to_int,
+    where,
 )
 
 STACK = 16  # slices: one cache line for each sample
 STEPS = 32
-MAX_SHIFT = LANES // 2  # samples by which a narrow tap may lie beside its window
-PAD = LANES + 2 * MAX_SHIFT
+MAX_WINDOWS = 3
+MAX_TAPS = 12  # neighbouring samples that a lane may take from a line, by shifting the windows
+PAD = MAX_WINDOWS * LANES + MAX_TAPS
+LISTED = 4  # taps for each step that a stack's list holds
 
 # Without the runtime there is no reference counting in the loops; the kernels allocate nothing.
 kernel: Any = partial(njit, nogil=True, cache=True, error_model="numpy", _nrt=False)
@@ -43,62 +47,86 @@ class Taps(NamedTuple):
     """Scratch space for one vector of outputs."""
 
     starts: np.ndarray  # (STEPS,) int32: where each step's window begins, counted from the first step's line
-    places: np.ndarray  # (STEPS, 2, LANES) int32, for a stack
+    places: np.ndarray  # (up to STEPS * LISTED, LANES) int32, for a stack
     weights: np.ndarray  # the same, float32
 
 
 @inline
-def place_windows(taps: Taps, step: int, first: Any, width: int, narrow: bool) -> None:
+def count_windows(spread: float, taps: int) -> int:
+    """The `windows` for lanes that lie up to `spread` samples apart, and take `taps` neighbouring samples each."""
+    return int((spread + 1) / LANES) + 1 if spread + 1 < MAX_WINDOWS * LANES and taps <= MAX_TAPS else 0
+
+
+@inline
+def place_windows(taps: Taps, step: int, first: Any, width: int, windows: int) -> None:
     """Let the windows of LANES steps begin at the samples `first`. One that leaves its line lands on zeros."""
     first += PAD
-    if narrow:
-        first = minimum(maximum(first, MAX_SHIFT), width - LANES - MAX_SHIFT)
+    if windows:
+        first = minimum(maximum(first, 0), width - PAD)
     store(taps.starts, step, first + (to_int(iota()) + step) * width)
 
 
 @inline
-def _places(taps: Taps, step: int, index: Any, shift: int, width: int, narrow: bool) -> Any:
+def _places(taps: Taps, step: int, index: Any, shift: int, width: int, windows: int) -> Any:
     start = element(taps.starts, step)
-    if narrow:
-        return (index & (LANES - 1)) + start + shift
+    if windows == 1:
+        return (index & (LANES - 1)) + start + splat(shift)
     return minimum(maximum(index + start + shift, step * width), step * width + width - 1)
 
 
 @inline
-def sample(plane: np.ndarray, line: int, taps: Taps, step: int, index: Any, shift: int, narrow: bool) -> Any:
+def sample(plane: np.ndarray, line: int, taps: Taps, step: int, index: Any, shift: int, windows: int) -> Any:
     """The samples `index + shift` of a step's window, in one slice whose first step is `line`."""
     width = plane.shape[1]
-    if narrow:
-        return permute(load(plane, line * width + shift + element(taps.starts, step)), index)
-    return gather(plane, line * width, _places(taps, step, index, shift, width, narrow))
+    if not windows:
+        return gather(plane, line * width, _places(taps, step, index, shift, width, windows))
+    start = line * width + shift + element(taps.starts, step)
+    values = permute(load(plane, start), index)
+    for window in range(1, MAX_WINDOWS):
+        if window < windows:
+            values = where(index >= window * LANES, permute(load(plane, start + window * LANES), index), values)
+    return values
 
 
 @inline
 def add_tap(
-    total: Any, source: np.ndarray, line: int, taps: Taps, slot: int, index: Any, shift: int, weight: Any, narrow: bool
+    total: Any,
+    source: np.ndarray,
+    line: int,
+    taps: Taps,
+    slot: int,
+    step: int,
+    index: Any,
+    shift: int,
+    weight: Any,
+    windows: int,
 ) -> Any:
-    """Add tap `slot % 2` of step `slot // 2` to one slice's `total`, or list it for a stack."""
+    """Add a tap to one slice's `total`, or list it in `slot` for a stack."""
     if source.ndim == 2:
-        return fma(weight, sample(source, line, taps, slot >> 1, index, shift, narrow), total)
-    store(taps.places, slot * LANES, _places(taps, slot >> 1, index, shift, source.shape[1], narrow) * STACK)
+        return fma(weight, sample(source, line, taps, step, index, shift, windows), total)
+    store(taps.places, slot * LANES, _places(taps, step, index, shift, source.shape[1], windows) * STACK)
     store(taps.weights, slot * LANES, weight)
     return total
 
 
 @inline
-def finish(total: Any, source: np.ndarray, lines: Any, taps: Taps, count: int, sums: np.ndarray, vector: int) -> None:
-    """Add `count` steps to `sums`, which is (vector, lane[, STACK]). `lines` has the first line of each of the taps."""
+def finish(total: Any, source: np.ndarray, lines: Any, taps: Taps, slots: int, sums: np.ndarray, vector: int) -> None:
+    """Add the taps to `sums`, which is (vector, lane[, STACK]). `lines` has the first line of even and of odd slots."""
     if source.ndim == 2:
         store(sums, vector * LANES, load(sums, vector * LANES) + total)
         return
-    stride = source.shape[1] * STACK
+    stride, pairs = source.shape[1] * STACK, taps.places.view(np.int64)
     for lane in range(0, LANES, 4):  # four lanes give enough independent sums to hide the latency of fma
         a = b = c = d = (splat(0.0), splat(0.0))
-        for step in range(count):
-            for side in range(2):
-                origin, at = lines[side] * stride, (2 * step + side) * LANES + lane
-                a, b = _add_slices(a, source, origin, taps, at), _add_slices(b, source, origin, taps, at + 1)
-                c, d = _add_slices(c, source, origin, taps, at + 2), _add_slices(d, source, origin, taps, at + 3)
+        origin, other = lines[0] * stride, lines[1] * stride
+        for slot in range(slots):
+            at = slot * LANES + lane  # loads are the limit, so places come two at a time and weights four
+            weights, ab, cd = splat_four(taps.weights, at), element(pairs, at >> 1), element(pairs, (at >> 1) + 1)
+            a = _add_slices(a, source, origin + (ab & 0xFFFFFFFF), weights[0])
+            b = _add_slices(b, source, origin + (ab >> 32), weights[1])
+            c = _add_slices(c, source, origin + (cd & 0xFFFFFFFF), weights[2])
+            d = _add_slices(d, source, origin + (cd >> 32), weights[3])
+            origin, other = other, origin
         at = (vector * LANES + lane) * STACK
         _store_slices(a, sums, at)
         _store_slices(b, sums, at + STACK)
@@ -107,8 +135,7 @@ def finish(total: Any, source: np.ndarray, lines: Any, taps: Taps, count: int, s
 
 
 @inline
-def _add_slices(halves: Any, source: np.ndarray, origin: int, taps: Taps, at: int) -> Any:
-    place, weight = origin + element(taps.places, at), element(taps.weights, at)
+def _add_slices(halves: Any, source: np.ndarray, place: int, weight: Any) -> Any:
     high = fma(weight, load(source, place + LANES), halves[1]) if STACK > LANES else halves[1]
     return fma(weight, load(source, place), halves[0]), high
 

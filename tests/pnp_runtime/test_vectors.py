@@ -12,6 +12,8 @@ def evaluate(floats, integers, out):
     running = v.splat(1.0)
     running += a
     running *= 2
+    spare = v.scratch(64, np.float32)
+    v.store(spare, 0, a)
     results = (
         (a + b) * 3 - 1 / b,
         v.fma(a, 2.0, b),
@@ -24,6 +26,8 @@ def evaluate(floats, integers, out):
         v.splat(v.total(a) + b[2] + v.element(floats, 3)),
         v.reinterpret(v.reinterpret(a) & 0x7FFFFFFF),
         running,
+        v.splat_four(floats, 2)[3] - v.splat_four(floats, 2)[0],
+        v.load(spare, 0) + v.load(spare, LANES),
     )
     for row in range(len(results)):
         v.store(out, row * LANES, results[row])
@@ -46,6 +50,8 @@ def test_primitives_match_numpy():
         np.full(LANES, a.sum() + b[2] + floats[3]),
         abs(a),
         2 + 2 * a,
+        np.full(LANES, floats[5] - floats[2]),
+        a,
     ]
     out = np.zeros((len(expected), LANES), np.float32)
     evaluate(floats, i, out)

@@ -89,11 +89,12 @@ def main():
 
     def report(dose, method, views, volume, before=None, times=()):
         score = psnr(volume, truth, SLICE_PEAK)
+        gain = 0 if before is None else score - before
         print(
             f"{dose:4.0%} {method:11} {psnr(views, full_views, VIEW_PEAK):5.1f}",
             f"{ssim(views, full_views, VIEW_PEAK, SSIM_VIEWS):6.3f} {psnr(volume, full, SLICE_PEAK):5.1f}",
             f"{ssim(volume, full, SLICE_PEAK, SSIM_SLICES):6.3f} | {psnr(views, true_views, VIEW_PEAK):5.1f}",
-            f"{score:6.1f} {ssim(volume, truth, SLICE_PEAK, SSIM_SLICES):6.3f} {0 if before is None else score - before:6.1f}",
+            f"{score:6.1f} {ssim(volume, truth, SLICE_PEAK, SSIM_SLICES):6.3f} {gain:6.1f}",
             f"{float(volume[ball].mean() / truth[ball].mean()) - 1:+8.2%} |",
             *(f"{seconds:6.2f}" for seconds in np.diff(times)),
             f"= {times[-1] - times[0]:.1f}" if times else "",

@@ -14,6 +14,7 @@ BUILT_IN = {
     "bm3d": "denoisers.bm3d:BM3D",
     "insidenet": "denoisers.insidenet.model:NonexpansiveINSIDEnet.load",
     "insidenet-gated": "denoisers.insidenet.model:GatedINSIDEnet.load",
+    "noise2inverse": "denoisers.noise2inverse:Noise2Inverse.load",
     "noise2self": "denoisers.noise2self.model:Noise2Self",
     "unet": "denoisers.unet:UNet.load",
     "tv": "denoisers.tv:TotalVariation",

@@ -1,4 +1,4 @@
-"""The loop that fits a network to the scan at hand."""
+"""Fitting a network to the scan at hand: random crops, and the loop."""
 
 from collections.abc import Iterator
 
@@ -24,3 +24,19 @@ def descend(
 def reduced_precision(device: torch.device) -> torch.autocast:
     """bfloat16 on a GPU. Most processors are slower at it than at float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+
+
+def draw_corners(shape: tuple[int, ...], size: tuple[int, ...], count: int, generator: torch.Generator) -> torch.Tensor:
+    """(count, axis): where random windows start. Those that stick out are pushed in, so edges get their share."""
+    length, side = torch.tensor(shape), torch.tensor(size)
+    middles = (torch.rand(count, len(shape), generator=generator, dtype=torch.float64) * length).long()
+    return (middles - side // 2).clamp(torch.zeros_like(side), length - side)
+
+
+def windows(corners: torch.Tensor, size: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
+    """An index for each axis, which together pick (window, *size)."""
+    starts = corners.T.reshape(len(size), -1, *[1] * len(size))
+    return tuple(
+        starts[axis] + torch.arange(side, device=corners.device).reshape(-1, *[1] * (len(size) - 1 - axis))
+        for axis, side in enumerate(size)
+    )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from denoisers import registry
 from denoisers.base import Denoiser
 from denoisers.network import Network
+from denoisers.noise2inverse import Noise2Inverse
 from operators.absorption import Absorption
 from operators.fbp import fbp
 from operators.grid import Grid
@@ -20,6 +21,8 @@ from pnp import files
 from pnp.config import Config
 from pnp.devices import choose_device
 from pnp.scan import Measurements, Scan
+from pnp.selfsupervised.projections import pre_denoiser
+from pnp.selfsupervised.slices import fit_post
 from pnp.solvers.run import Iteration, Result
 from pnp.solvers.solve import admm, pgd
 from pnp_runtime.arrays import as_tensor
@@ -63,20 +66,28 @@ def reconstruct(
     """Reconstruct `scan` as `config` says. The solver calls `callback` after each iteration."""
     config = config or Config()
     device, (prior, post) = choose_device(config.device), _denoisers(config)
+    pre = pre_denoiser(config) if config.pre else None
     scan = files.complete(scan, config)
     config = config.model_copy(update=scan.options.model_dump(exclude_none=True))
-    measured = _measure(scan, config)
+    measured = _measure(scan, config, pre, device)
     A, values = _operator(measured, config), as_tensor(measured.values).to(device)
     notes, history, middle = [*scan.notes, *measured.notes], [], A.grid.shape[0] // 2
     volume = fbp(A, values, config.window)
     fbp_slice = volume[middle].cpu().numpy().copy()
+    solve = None
     if prior is not None:
         solver = admm if config.method == "admm" else pgd
         more = config.model_dump(include={"strength", "nonnegative", "depth", "iterations", "tolerance"})
         result = solver(A, values, prior, measured.weights, callback=callback, **more)
         volume, history = result.volume, result.history
         notes += _solver_notes(result, f"1/{measured.length_unit}")
+
+        def solve(part: Operator, given: torch.Tensor, views: NDArray[np.intp]) -> torch.Tensor:
+            return as_tensor(solver(part, given, prior, measured.weights[views], **more).volume)
+
     slices = volume.cpu().numpy()
+    if isinstance(post, Noise2Inverse):
+        post = fit_post(post, A, values, config, solve)
     if post is not None:
         from pnp.images.denoising import denoise_slices
 
@@ -105,13 +116,18 @@ def _denoisers(config: Config) -> tuple[Denoiser | None, Denoiser | None]:
     return made[0], made[1]
 
 
-def _measure(scan: Scan, config: Config) -> Measurements:
-    if len(scan.projections.shape) == 4:
+def _measure(scan: Scan, config: Config, pre: Denoiser | None, device: torch.device) -> Measurements:
+    stepped = len(scan.projections.shape) == 4
+    if not stepped and config.signal not in (None, "absorption"):
+        raise ValueError(f"The scan has no phase steps, so no {config.signal} signal; if it should have, give --steps.")
+    if pre is not None:
+        from pnp.selfsupervised.preparation import prepare_denoised
+
+        return prepare_denoised(scan, config, pre, device)
+    if stepped:
         from pnp.grating.preparation import prepare as prepare_stepping
 
         return prepare_stepping(scan, config)
-    if config.signal not in (None, "absorption"):
-        raise ValueError(f"The scan has no phase steps, so no {config.signal} signal; if it should have, give --steps.")
     from pnp.preprocess import prepare
 
     return prepare(scan, config)

@@ -6,6 +6,8 @@ from typing import Self
 
 import torch
 
+from denoisers.training import draw_corners, windows
+
 TILE = 256  # pixels whose variance is judged together
 TILES = 4096
 CORRELATED = 0.04  # pixels whose noise correlates by less count as independent
@@ -68,7 +70,7 @@ def measure_noise(frames: torch.Tensor, beam: torch.Tensor) -> DetectorNoise:
     Differences leave the noise plus some of the object, so the quietest tiles of the quietest difference count.
     """
     generator = torch.Generator().manual_seed(0)
-    series, views, rows, columns = frames.shape
+    views, rows, columns = frames.shape[1:]
     height = min(rows, math.isqrt(TILE))
     size = (1, min(views, 5), height, min(columns, TILE // height + 2 * LAG))
     count = min(TILES, max(4 * frames.numel() // math.prod(size), 1))
@@ -83,22 +85,6 @@ def measure_noise(frames: torch.Tensor, beam: torch.Tensor) -> DetectorNoise:
             if not best.sigma or 0 < found.sigma < 0.9 * best.sigma:
                 best = found
     return best
-
-
-def draw_corners(shape: tuple[int, ...], size: tuple[int, ...], count: int, generator: torch.Generator) -> torch.Tensor:
-    """(count, axis): where random windows start. Those that stick out are pushed in, so edges get their share."""
-    length, side = torch.tensor(shape), torch.tensor(size)
-    middles = (torch.rand(count, len(shape), generator=generator, dtype=torch.float64) * length).long()
-    return (middles - side // 2).clamp(torch.zeros_like(side), length - side)
-
-
-def windows(corners: torch.Tensor, size: tuple[int, ...]) -> tuple[torch.Tensor, ...]:
-    """An index for each axis, which together pick (window, *size)."""
-    starts = corners.T.reshape(len(size), -1, *[1] * len(size))
-    return tuple(
-        starts[axis] + torch.arange(side, device=corners.device).reshape(-1, *[1] * (len(size) - 1 - axis))
-        for axis, side in enumerate(size)
-    )
 
 
 def _fit(counts: torch.Tensor, beams: torch.Tensor, orders: tuple[int, int], typical: DetectorNoise) -> DetectorNoise:

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from denoisers.noise2self.detector import DetectorNoise, draw_corners, windows
+from denoisers.noise2self.detector import DetectorNoise
 from denoisers.noise2self.recipe import Method, Recipe
-from denoisers.training import descend, reduced_precision
+from denoisers.training import descend, draw_corners, reduced_precision, windows
 
 VIEWS = 3  # on each side
 REACH = 6  # of the filters, in pixels
@@ -100,7 +100,7 @@ class GatedFilters(Method):
                 for chosen in orders.flatten().split(self.recipe.batch):
                     crops = Crops(*(each.index_select(0, chosen) for each in pool))
                     mean, doubt = self(crops, noise)
-                    # On the counts, and weighted by blind quantities only: its minimum is the mean, however few they are.
+                    # On the counts, with blind weights only: the minimum is then their mean, however few they are.
                     misfit = (crops.measured - mean).square() / noise.variance(mean.detach(), crops.beam)
                     yield (misfit / (1 + doubt) + doubt.log1p()).mean()
 
@@ -133,7 +133,7 @@ class GatedFilters(Method):
         series, view, row, column = windows(corners, (1, run + 2 * VIEWS, size[2] + 2 * REACH, size[3] + 2 * REACH))
         view, row, column = view - VIEWS, row - REACH, column - REACH
         inside = ((row >= 0) & (row < rows) & (column >= 0) & (column < columns))[:, 0]
-        # Past the ends, near views stand in, and none for a view that is within VIEWS of it. Mirroring would not be blind.
+        # Past the ends, near views stand in. Mirroring would make some views their own neighbours.
         view = torch.where(view < 0, view + VIEWS + 1, torch.where(view >= views, view - VIEWS - 1, view))
         row, column = row.clamp(0, rows - 1), column.clamp(0, columns - 1)
         values = frames[series, view.clamp(0, views - 1), row, column][:, 0]

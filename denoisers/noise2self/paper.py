@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from denoisers.noise2self.detector import DetectorNoise, draw_corners, windows
+from denoisers.noise2self.detector import DetectorNoise
 from denoisers.noise2self.recipe import Method, Recipe
-from denoisers.training import descend, reduced_precision
+from denoisers.training import descend, draw_corners, reduced_precision, windows
 
 
 class MaskedDnCNN(Method):

@@ -35,7 +35,7 @@ class Recipe:
 
 
 class Method(torch.nn.Module, ABC):
-    """Frames are (series, view, row, column) with the views in order of angle; their beam is (series, 1, row, column)."""
+    """Frames are (series, view, row, column) in order of angle; their beam is (series, 1, row, column)."""
 
     default: Recipe
     halo: int

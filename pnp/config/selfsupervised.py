@@ -5,19 +5,21 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from pnp.config.method import DenoiserName
 from pnp.config.options import Options
+from pnp.config.reading import Name
 
 
 class SelfSupervisedOptions(Options):
     """Denoising the projections before the logarithm, and the training of Noise2Self and Noise2Inverse."""
 
-    pre: str | None = Field(None, title="NAME")
+    pre: DenoiserName | None = Field(None, title="NAME")
     """Denoise the projections first: noise2self, which learns from the scan itself, or any image denoiser."""
 
-    pre_weights: str | None = Field(None, title="NAME|PATH")
+    pre_weights: Name | None = Field(None, title="NAME|PATH")
     """The weights of the --pre denoiser. With a saved model, noise2self does not train."""
 
-    save_pre_weights: Path | None = Field(None, title="PATH")
+    save_pre_weights: Path | None = Field(None, title="PATH", exclude=True)  # repeating a run must not save again
     """Save the model that noise2self learns, as .safetensors, for the next scan."""
 
     noise2self_method: Literal["gated", "paper"] = "gated"

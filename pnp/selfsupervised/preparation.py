@@ -1,0 +1,89 @@
+"""From a scan to its measurements, with a denoiser between the corrected counts and the logarithm or retrieval."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from denoisers.base import Denoiser
+from pnp import preprocess
+from pnp.config import Config
+from pnp.grating import preparation as grating
+from pnp.grating.frames import Stepping
+from pnp.preprocess import repair
+from pnp.preprocess.counts import Counts, Source, correct_counts
+from pnp.preprocess.region import around_circle
+from pnp.scan import Measurements, Scan
+from pnp.selfsupervised.projections import Floats, Pre, fit_pre
+
+
+def prepare_denoised(scan: Scan, config: Config, denoiser: Denoiser, device: torch.device) -> Measurements:
+    """The weights stay those of the raw counts: smoothing adds no information, and coarse detail keeps its noise."""
+    if len(scan.projections.shape) == 4:
+        steps = grating.survey(scan, config)
+        pre = fit_pre(denoiser, partial(_read_steps, steps.frames), steps.region, config, device)
+        frames = DenoisedStepping(**vars(steps.frames), pre=pre)
+        measured, notes = grating.measure(replace(steps, frames=frames), steps.slices), steps.notes
+    else:
+        found = preprocess.survey(scan, config)
+        pre = fit_pre(denoiser, lambda rows: _series(correct_counts(found.source, rows)), found.region, config, device)
+        counts = denoised_counts(found.source, found.region.rows_for(found.slices), pre)
+        measured, notes = preprocess.measure(found, counts, found.slices), found.notes
+    return replace(measured, notes=(*notes, pre.note, *measured.notes))
+
+
+def denoised_counts(source: Source, rows: range, pre: Pre) -> Counts:
+    """As `correct_counts`. The variances shrink with the noise, so that the logarithm corrects only the bias left."""
+    read = pre.rows_for(rows)
+    counts, inner = correct_counts(source, read), slice(rows.start - read.start, rows.stop - read.start)
+    measured = np.ascontiguousarray(counts.measured[:, inner])
+    share = np.count_nonzero(~measured) / max(np.count_nonzero(~counts.measured), 1)
+    denoised = pre(*_series(counts))[0, :, inner]
+    return Counts(
+        transmission=np.where(measured.any((0, 2))[:, None], denoised, counts.transmission[:, inner]),  # but dead rows
+        measured=measured,
+        photon=np.float32(pre.passed) * counts.photon[inner],
+        floor=np.float32(pre.passed) * counts.floor[inner],
+        beam=counts.beam[inner],
+        spots=round(share * counts.spots),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class DenoisedStepping(Stepping):
+    """Reads a grating scan's counts through a denoiser, each step as a series of its own."""
+
+    pre: Pre
+
+    def counts(self, rows: range) -> Floats:
+        read = self.pre.rows_for(rows)
+        raw, inner = super().counts(read), np.s_[..., rows.start - read.start : rows.stop - read.start, :]
+        frames, beam, usable = _flattened(self, raw, read)
+        return np.where(usable, (self.pre(frames, beam) * beam).swapaxes(0, 1), raw)[inner]
+
+
+def _series(counts: Counts) -> tuple[Floats, Floats]:
+    return counts.transmission[None], _mended(counts.beam, counts.measured.any(0))[None, None]
+
+
+def _mended(beam: Floats, live: np.ndarray) -> Floats:
+    """Dead pixels get their row's beam, since their values are filled in from it."""
+    usual = np.median(np.where(live, beam, 0), axis=-1, keepdims=True)
+    return np.where(live, beam, np.where(usual > 0, usual, np.float32(1)))
+
+
+def _read_steps(frames: Stepping, rows: range) -> tuple[Floats, Floats]:
+    return _flattened(frames, frames.counts(rows), rows)[:2]
+
+
+def _flattened(frames: Stepping, counts: Floats, rows: range) -> tuple[Floats, Floats, np.ndarray]:
+    """Each step over its own flat, which takes the fringes out; those flats; and which `counts` are usable."""
+    flats = frames.flats(rows).mean(0)
+    lit = np.isfinite(flats) & (flats > 0)
+    beam = _mended(flats, lit)[:, None]
+    usable = lit & np.isfinite(counts)
+    ratios = np.ascontiguousarray(np.where(usable, counts, np.float32(np.nan)).swapaxes(0, 1)) / beam
+    for series in ratios:
+        repair.fill(series, around_circle(frames.region.geometry.angles)[0], blank=1)
+    return ratios, beam, usable

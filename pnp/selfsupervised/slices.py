@@ -1,0 +1,48 @@
+"""`--post noise2inverse`: the pairs of slices that it learns from."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from denoisers.noise2inverse import Noise2Inverse
+from operators.fbp import fbp
+from operators.geometry import CircularGeometry
+from operators.linear import Operator
+from pnp.config import Config
+from pnp.preprocess.region import around_circle
+
+SPLITS = 4  # interleaved sets of views; one is the target, and the others make the input
+SOLVED = 2  # of them, where each input costs a solve
+PIXELS = 2**23  # of the slices that are kept from each reconstruction
+
+Solve = Callable[[Operator, torch.Tensor, np.ndarray], torch.Tensor]  # from an operator, its values and their views
+
+
+def fit_post(
+    start: Noise2Inverse, A: Operator, values: torch.Tensor, config: Config, solve: Solve | None
+) -> Noise2Inverse:
+    """A denoiser for what `solve`, or else FBP, makes of the scan. `A` and `values` may be a slab of it."""
+    geometry, (slices, height, width) = A.geometry, A.grid.shape
+    assert isinstance(geometry, CircularGeometry)
+    if geometry.views < 2 * SPLITS:
+        raise ValueError(f"noise2inverse needs {2 * SPLITS} views, but there are {geometry.views}; use another --post.")
+    order = around_circle(geometry.angles)[0]
+    kept = slice(None, None, math.ceil(slices * height * width / PIXELS))
+
+    def part(views: np.ndarray) -> tuple[Operator, torch.Tensor]:
+        return A.on(geometry=geometry.select(views=views)), values[torch.from_numpy(views)]
+
+    splits = [order[first::SPLITS].copy() for first in range(SPLITS)]
+    targets = torch.stack([fbp(*part(views), config.window)[kept].clone() for views in splits])
+    if solve is None:
+        inputs = (targets.sum(0) - targets) / (SPLITS - 1)
+    else:
+        others = [np.setdiff1d(order, views) for views in splits[:SOLVED]]
+        inputs, targets = torch.stack([solve(*part(views), views)[kept].clone() for views in others]), targets[:SOLVED]
+    # Two inputs differ in one split of their SPLITS - 1.
+    sigma = float((inputs[0] - inputs[1]).square().mean().sqrt()) * math.sqrt((SPLITS - 1) / 2)
+    model = start.fitted(inputs.flatten(0, 1), targets.flatten(0, 1), sigma, config.noise2inverse_steps)
+    model.sigma = sigma * math.sqrt((SPLITS - 1) / SPLITS)  # it is applied to the slices from all the views
+    return model

@@ -1,0 +1,194 @@
+import numpy as np
+import pytest
+import torch
+from scipy.ndimage import gaussian_filter
+
+import pnp
+from pnp.solvers.admm import admm_steps
+from pnp.solvers.least_squares import LeastSquares
+from pnp.solvers.pgd import pgd_steps
+from pnp.solvers.prior import Prior
+from pnp.solvers.run import run
+from tests.operators import ellipsoids as shapes
+
+SOLVERS = [pnp.admm, pnp.pgd]
+
+
+def operator(kind="parallel", views=90, rows=1, phase=False, columns=64):
+    degrees = np.linspace(0, 180 if kind == "parallel" else 360, views, endpoint=False)
+    geometry = shapes.scan(kind, degrees, (rows, columns), 64 / columns)
+    return pnp.DifferentialPhase(geometry) if phase else pnp.Absorption(geometry)
+
+
+def truth_of(A, objects):
+    fine = pnp.Grid(np.multiply(A.grid.shape, (1, 4, 4)), np.divide(A.grid.voxel_size, (1, 4, 4)))
+    volume = sum(each[0] * (shapes.radii(fine, each) < 1) for each in objects)
+    return volume.reshape(A.grid.shape[0], A.grid.shape[1], 4, -1, 4).mean((2, 4))
+
+
+def low_dose(A, photons=1500, seed=0):
+    """Line integrals, weights and the truth of the ellipse and discs at 0.03 /mm."""
+    truth = 0.03 * truth_of(A, shapes.ELLIPSE_AND_DISCS)
+    expected = photons * np.exp(-0.03 * shapes.projections(A, shapes.ELLIPSE_AND_DISCS))
+    return -np.log((np.random.default_rng(seed).poisson(expected) + 0.5) / photons), expected, truth
+
+
+def distance(one, other):
+    return np.linalg.norm(one - other) / np.linalg.norm(other)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(("kind", "rows"), [("parallel", 1), ("fan", 2), ("cone", 6)])
+@pytest.mark.parametrize("phase", [False, True])
+def test_a_disc_has_its_coefficient_in_every_slice(solver, kind, rows, phase):
+    A = operator(kind, 120, rows, phase)
+    volume = solver(A, 0.02 * shapes.projections(A, shapes.DISC)).volume
+    inside = shapes.radii(A.grid, shapes.DISC[0])[0] < 0.8
+    np.testing.assert_allclose(volume[:, inside].mean(1), 0.02, rtol=0.01)
+
+
+def test_admm_beats_fbp_and_is_there_after_twelve_applications():
+    A = operator(views=180, columns=128)
+    y, weights, truth = low_dose(A)
+    scores = {}
+    result = pnp.admm(
+        A, y, "insidenet", weights, tolerance=1e-5, iterations=500,
+        callback=lambda now: scores.update({now.history[-1].applications: pnp.metrics.psnr(now.volume, truth)}),
+    )  # fmt: skip
+    final = pnp.metrics.psnr(result.volume, truth)
+    assert result.converged and result.assured and result.history[-1].residual <= 1e-5
+    assert final > pnp.metrics.psnr(pnp.fbp(A, y), truth) + 5
+    assert abs(scores[11] - final) < 0.1  # FBP is the twelfth
+
+
+@pytest.mark.parametrize("steps", [admm_steps, pgd_steps])
+def test_a_linear_prior_gives_the_solution_of_its_equations(steps):
+    """With D(v) = v / 2, the fixed point has gradient(x) + v - D(v) = 0, for an x that lies between v and D(v)."""
+    A = operator(columns=16, views=24)
+    y, weights, _ = low_dose(A)
+    term, points = LeastSquares(A, y, weights), []
+
+    def halve(image, sigma):
+        points.append(image[None])
+        return image / 2
+
+    halve.averagedness = 0.5
+    prior = Prior(halve, term)
+    assert run(steps(term, prior), term, prior, 500, 1e-6).converged
+    pull = points[-1] / 2
+    image = points[-1] - (pull if steps is admm_steps else term.safe_step(1.0)(pull))
+    assert (term.gradient(image) + pull).norm() < 1e-3 * pull.norm()
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_units_and_the_weights_scale_do_not_matter(solver):
+    A = operator()
+    y, weights, _ = low_dose(A)
+    small = pnp.Absorption(pnp.parallel_beam(angles=A.geometry.angles, detector_shape=(1, 64), pixel_size=1e-3))
+    expected = solver(A, y, weights=weights).volume
+    assert distance(1e-3 * solver(small, y, weights=1e-6 * weights).volume, expected) < 2e-3
+    assert distance(1e9 * solver(A, 1e-9 * y, weights=weights).volume, expected) < 2e-3
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_slices_do_not_depend_on_the_slab(solver):
+    A = operator()
+    scans = [low_dose(A, photons, seed) for seed, photons in enumerate((300, 1e5, 3e3, 1e3))]
+    y, weights = (np.concatenate([scan[part] for scan in scans], 1) for part in (0, 1))
+    y[:, 3] = 0
+    whole = solver(operator(rows=4), y, weights=weights).volume
+    assert distance(whole[1:2], solver(A, y[:, 1:2], weights=weights[:, 1:2]).volume) < 1e-3
+    assert not whole[3].any()
+    pairs = solver(operator(rows=4), y, weights=weights, depth=2).volume
+    assert distance(pairs[:2], solver(operator(rows=2), y[:, :2], weights=weights[:, :2], depth=2).volume) < 1e-3
+
+
+def test_neighbouring_slices_help():
+    A = operator(rows=5)
+    y, weights, truth = low_dose(A, 500)
+    alone, together = (pnp.metrics.psnr(pnp.admm(A, y, weights=weights, depth=n).volume, truth) for n in (1, 4))
+    assert together > alone + 1
+
+
+def test_samples_without_weight_or_value_leave_no_trace():
+    A = operator()
+    y, weights, _ = low_dose(A)
+    expected, spoilt = pnp.admm(A, y, weights=weights).volume, y.copy()
+    spoilt[::7, 0, 20], spoilt[3::7, 0, 41], weights[::7, 0, 20] = 1e6, np.nan, 0
+    given = spoilt.copy()
+    assert distance(pnp.admm(A, given, weights=weights).volume, expected) < 0.02
+    np.testing.assert_array_equal(given, spoilt)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_negative_values_stay_unless_asked(solver):
+    A = operator()
+    y = shapes.projections(A, [(1, (-12, 0, 0), (9, 9, np.inf)), (-0.5, (12, 0, 0), (9, 9, np.inf))])
+    assert solver(A, y).volume[0, 32, 44] == pytest.approx(-0.5, rel=0.05)
+    assert solver(A, y, nonnegative=True).volume.min() == 0
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("prior", ["tv", "bm3d", "unet", "insidenet-gated", lambda x, sigma: gaussian_filter(x, 0.6)])
+def test_any_denoiser_is_a_prior(solver, prior):
+    A = operator()
+    y, weights, truth = low_dose(A)
+    result = solver(A, y, prior, weights, iterations=12)
+    assert pnp.metrics.psnr(result.volume, truth) > pnp.metrics.psnr(pnp.fbp(A, y), truth) + 1.5
+    assert result.assured == (prior == "tv")
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("prior", [lambda x, sigma: 3 * x, lambda x, sigma: x * np.nan])
+def test_a_diverging_run_is_stopped_and_says_so(solver, prior):
+    A = operator()
+    y, _, truth = low_dose(A)
+    result = solver(A, y, prior)
+    assert result.diverged and not result.converged and "not assured" in result.remark
+    assert np.abs(result.volume).max() < 20 * truth.max()
+
+
+def test_a_helical_scan_is_solved_without_fbp():
+    angles = np.linspace(0, 4 * np.pi, 96, endpoint=False)
+    source, middle, across, up = shapes.scan("cone", np.rad2deg(angles), (10, 32), 2).vectors().swapaxes(0, 1)
+    rise = np.outer(np.linspace(-10, 10, 96), (0, 0, 1))
+    geometry = pnp.vector_geometry(
+        detector_shape=(10, 32), source=source + rise, detector_center=middle + rise, column_step=across, row_step=up
+    )
+    A, ball = pnp.Absorption(geometry, pnp.Grid((16, 32, 32), 2)), (0.02, (4, -3, 0), (18, 18, 13))
+    volume = pnp.admm(A, shapes.projections(A, [ball])).volume
+    assert volume[shapes.radii(A.grid, ball) < 0.6].mean() == pytest.approx(0.02, rel=0.01)
+
+
+def test_an_object_wider_than_the_detector_has_no_bright_rim():
+    A = operator()
+    volume = pnp.admm(A, shapes.projections(A, [(0.02, (0, 0, 0), (42, 42, np.inf))])).volume
+    seen = shapes.radii(A.grid, (1, (0, 0, 0), (31, 31, np.inf))) < 1
+    assert 0.017 < volume[seen].min() and volume[seen].max() < 0.023
+
+
+def test_tensors_give_tensors_with_gradients_and_a_callback_can_stop():
+    A = operator(columns=16, views=24)
+    y = torch.tensor(low_dose(A)[0], requires_grad=True)
+    result = pnp.admm(A, y, callback=lambda now: len(now.history) == 2)
+    result.volume.sum().backward()
+    assert len(result.history) == 2 and not result.converged
+    assert y.grad.mean() == pytest.approx(A.geometry.pixel_size[1] ** -1 / 24, rel=0.25)  # each view holds the mass
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": np.ones((3, 3))}, "weights are shaped"),
+        ({"weights": -1}, "inverse variances"),
+        ({"weights": 0}, "inverse variances"),
+        ({"strength": 0}, "must be positive"),
+        ({"iterations": 0}, "1 or more"),
+        ({"prior": "noise2self"}, "use --pre"),
+        ({"start": np.zeros((2, 2))}, "Expected volume"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    A = operator(columns=16, views=24)
+    with pytest.raises(ValueError, match=message):
+        pnp.admm(A, low_dose(A)[0], **options)

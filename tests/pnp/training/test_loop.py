@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+import pnp
+from pnp.cli import main
+
+TINY = {"images": 6, "crop": 16, "batch": 2, "steps": 6, "check_every": 2}
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.mark.parametrize("more", [{"denoiser": "unet"}, {"denoiser": "insidenet-gated", "start": "paper"}])
+def test_a_resumed_run_equals_an_unbroken_one(more, tmp_path):
+    settings, checkpoint = pnp.Training(**TINY | more), tmp_path / "run.checkpoint"
+
+    def kill(check):
+        if check.step == 4:
+            raise Killed
+
+    with pytest.raises(Killed):
+        pnp.train(settings, checkpoint=checkpoint, callback=kill)
+    with pytest.raises(ValueError, match="not a checkpoint of a run with these settings"):
+        pnp.train(settings.model_copy(update={"seed": 1}), checkpoint=checkpoint)
+    seen = []
+    resumed, whole = pnp.train(settings, checkpoint=checkpoint, callback=seen.append), pnp.train(settings)
+    assert [check.step for check in seen] == [6] and resumed.history == whole.history
+    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
+
+
+def test_it_stops_early_and_keeps_the_best():
+    settings = pnp.Training(**TINY | {"start": "general", "steps": 40, "patience": 2, "learning_rate": 1})
+    trained = pnp.train(settings)
+    losses = [check.validation for check in trained.history]
+    assert len(losses) < 20 and min(losses) == losses[-3]
+
+
+def test_training_through_the_solver_reaches_the_priors_own_parameters():
+    start = pnp.denoiser("insidenet").log_guide_scales
+    for through_solver in (False, True):
+        trained = pnp.train(pnp.Training(**TINY | {"start": "general", "steps": 1, "through_solver": through_solver}))
+        assert torch.equal(trained.network.log_guide_scales, start) != through_solver
+
+
+def test_breast_pairs_train():
+    simulation = {"size": 32, "slices": 1, "views": 48, "voxel_size": 2, "visibility": 0.02}
+    history = pnp.train(pnp.Training(**TINY | {"data": "phase", "images": 1, "simulation": simulation})).history
+    assert history[-1].validation < 0
+
+
+def test_the_command_learns_from_a_users_pairs(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    clean = np.kron(random.random((2, 4, 4)), np.ones((12, 12)))
+    noisy = clean + 0.1 * random.standard_normal(clean.shape)
+    np.save(tmp_path / "clean.npy", clean)
+    np.save(tmp_path / "noisy.npy", noisy)
+    output = tmp_path / "mine.safetensors"
+    command = f"train -o {output} --noisy {tmp_path}/noisy.npy --steps 30 --crop 24 --batch 2 --denoiser insidenet-gated"
+    for clean_flag, status in (("", 1), (f"--clean {tmp_path}/clean.npy", 0)):
+        with pytest.raises(SystemExit) as ended:
+            main(f"{command} {clean_flag}".split())
+        assert ended.value.code == status
+    assert "both noisy and clean" in capsys.readouterr().err
+    assert {path.name for path in tmp_path.glob("mine*")} == {"mine.safetensors", "mine-loss.png"}
+    assert np.std(pnp.denoiser("insidenet-gated", weights=output)(noisy, 0.1) - clean) < 0.06

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import textwrap
 import tomllib
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +31,16 @@ class Options(BaseModel):
             return cls(**values)
         except ValidationError as error:
             raise ValueError(" ".join(cls._explain(problem, path, overrides) for problem in error.errors())) from None
+
+    def to_toml(self) -> str:
+        """A file that `load` reads back. Each setting has its help, and those at their defaults are commented out."""
+        blocks = [f"format_version = {FORMAT_VERSION}"]
+        values = self.model_dump(mode="json")
+        for name, field in type(self).model_fields.items():
+            value = "" if values[name] is None else json.dumps(values[name], ensure_ascii=False)  # valid TOML too
+            comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
+            blocks.append(f"{comment}\n{'# ' * (getattr(self, name) == field.default)}{name} = {value}".strip())
+        return "\n\n".join(blocks) + "\n"
 
     @classmethod
     def _read(cls, path: Path) -> dict[str, Any]:

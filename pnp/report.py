@@ -1,0 +1,117 @@
+"""What `pnp info` says about a scan."""
+
+import math
+import time
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import ndimage
+
+from denoisers.noise import estimate_noise
+from pnp.config import Config
+from pnp.figures import slices_figure
+from pnp.pipeline import Reconstruction, reconstruct
+from pnp.preprocess.region import detector_region
+from pnp.scan import Scan
+
+SWEEP = 3  # panels on each side of the picture
+TRIAL_SLICES = 8
+TRIAL_WIDTH = 192  # the solver is timed on a slab binned to this; its work grows with the number of voxels
+PROGRAM_BYTES = 0.43e9
+PEAK_BYTES = {"fbp": (5, 26), "solver": (90, 28)}  # for each voxel and each sample, fitted to measured peaks
+
+
+def contents(scan: Scan) -> dict[str, str]:
+    """What the file and the settings give."""
+    shape = scan.projections.shape
+    axes = ("views", "rows", "columns") if len(shape) == 3 else ("views", "steps", "rows", "columns")
+    sizes = " x ".join(f"{count} {axis}" for count, axis in zip(shape, axes, strict=True))
+    facts = {
+        "Projections": f"{sizes}, {scan.projections.dtype}, {_bytes(math.prod(shape) * scan.projections.dtype.itemsize)}"
+    }
+    for name, frames in (("Flats", scan.flats), ("Darks", scan.darks)):
+        facts[name] = "none" if frames is None else " x ".join(map(str, frames.shape[:-2]))
+    facts["Angles"] = "unknown; give --angles"
+    if scan.angles is not None:
+        first, last = np.rad2deg(scan.angles[[0, -1]]).round(3) + 0
+        step = np.rad2deg(np.median(np.abs(np.diff(scan.angles)))) if len(scan.angles) > 1 else 0
+        facts["Angles"] = f"{first:g} to {last:g} degrees, {step:.4g} apart"
+    pixel = " x ".join(f"{size:g}" for size in dict.fromkeys(scan.pixel_size or ()))
+    facts["Pixel size"] = f"{pixel} mm" if pixel else "unknown, so the result is in 1/pixel; give --pixel-size"
+    distances = {"axis": scan.source_to_axis, "detector": scan.source_to_detector}
+    known = [f"{length:.7g} mm from the {name}" for name, length in distances.items() if length]
+    facts["Source"] = ", ".join(known) or "at no known distance, so the beam is parallel"
+    return facts | ({"Energy": f"{scan.energy:g} keV"} if scan.energy else {})
+
+
+def preview(scan: Scan, config: Config, slices: int = 1) -> Reconstruction:
+    """The middle slices of the run, by FBP alone."""
+    return reconstruct(scan, _middle(scan, config, slices).model_copy(update={"method": "fbp", "weights": None}))
+
+
+def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str]:
+    """The volume that a run will make, its noise by FBP, and the memory and time that it will take on this machine."""
+    config = config.model_copy(update={"center": middle.center})
+    region = detector_region(scan, config).with_center(middle.center)
+    slices = region.slices(config.slices)
+    shape = (len(slices), *middle.grid.shape[1:])
+    voxels = math.prod(shape)
+    samples = math.prod(scan.projections.shape[:-2]) * len(region.rows_for(slices)) * len(region.columns)
+    noise = float(estimate_noise(middle.fbp_slice)[0])
+    bright = np.quantile(np.abs(ndimage.uniform_filter(middle.fbp_slice, 5)), 0.99)
+    for_voxel, for_sample = PEAK_BYTES["fbp" if config.method == "fbp" else "solver"]
+
+    start = time.perf_counter()
+    trial = preview(scan, config, TRIAL_SLICES)
+    seconds = {"fbp": (time.perf_counter() - start) * voxels / trial.volume.size}
+    if config.method != "fbp":
+        seconds[config.method] = seconds["fbp"] + voxels * _solver_seconds(scan, config, shape[2])
+    return {
+        "Volume": f"{' x '.join(map(str, shape))} voxels of {middle.grid.voxel_size[2]:.4g} {middle.length_unit}, "
+        + _bytes(4 * voxels),
+        "Noise": f"{noise:.2g} {middle.units} in the middle slice by FBP"
+        + (f", {noise / bright:.1%} of its bright parts" if bright else ""),
+        "Memory": f"about {_bytes(PROGRAM_BYTES + for_voxel * voxels + for_sample * samples)} to do it all at once",
+        "Time": "roughly " + ", ".join(f"{_duration(each)} by {name}" for name, each in seconds.items()),
+    }
+
+
+def center_sweep(scan: Scan, config: Config, step: float) -> Figure:
+    """The middle slice for centres `step` apart, about the one that is given or found, or else about the middle."""
+    try:
+        center = preview(scan, config).center
+    except ValueError:  # not finding the axis is the reason to sweep; any other fault comes again below
+        center = detector_region(scan, config).center
+    centers = round(2 * center) / 2 + step * (np.arange(SWEEP**2) - SWEEP**2 // 2)
+    centers = np.unique(centers.clip(0, scan.projections.shape[-1] - 1))
+    results = [preview(scan, config.model_copy(update={"center": float(each)})) for each in centers]
+    panels = [(f"--center {result.center:g}", result.fbp_slice) for result in results]
+    rows = [dict(panels[start : start + SWEEP]) for start in range(0, len(panels), SWEEP)]
+    return slices_figure(rows, [results[0].units] * len(rows))
+
+
+def _middle(scan: Scan, config: Config, count: int) -> Config:
+    """The same run on its `count` middle slices, without the denoisers that come before and after."""
+    slices = detector_region(scan, config).slices(config.slices)
+    kept = slices[max(len(slices) - count + 1, 0) // 2 :][:count]
+    return config.model_copy(update={"slices": f"{kept.start}:{kept.stop}", "pre": None, "post": None})
+
+
+def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
+    """For each voxel, from the iterations of a small solve. Their median leaves out the time for compiling."""
+    factor = -(-width // TRIAL_WIDTH)
+    coarse = {"binning": config.binning * factor, "slices": None, "size": config.size and -(-config.size // factor)}
+    coarse["voxel_size"] = config.voxel_size and config.voxel_size * factor
+    small = _middle(scan, config.model_copy(update=coarse), config.depth)
+    stamps = [time.perf_counter()]
+    trial = reconstruct(scan, small, lambda _: stamps.append(time.perf_counter()))
+    return float(np.median(np.diff(stamps))) * (len(stamps) + 1) / trial.volume.size  # the set-up is two iterations
+
+
+def _duration(seconds: float) -> str:
+    unit, length = next(each for each in (("h", 3600), ("min", 60), ("s", 1)) if seconds >= 2 * each[1] or each[1] == 1)
+    return f"{math.ceil(seconds / length)} {unit}"
+
+
+def _bytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

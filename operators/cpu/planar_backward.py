@@ -1,8 +1,8 @@
 """Backprojection in a plane: a patch of LANES voxels, 4 wide, steps through the views.
 
-A patch is compact, so that voxels up to 2.2 pixels wide share a window at any angle. A voxel takes from each view
-the `columns` nearest its image. Positions are counted from the image of a tile's middle,
-which is found in float64, so they are as precise on a wide detector as on a narrow one.
+A patch is compact, so that voxels up to 2.2 pixels wide share a window at any angle. From each view a voxel takes the
+columns nearest its image, as many as it can touch. Positions are counted from the image of a tile's middle, which is
+found in float64, so they are as precise on a wide detector as on a narrow one.
 """
 
 from typing import Any
@@ -32,6 +32,7 @@ _WIDE, _HIGH = 4, LANES // 4  # a patch
 # value at the tile's middle, a value at the patch's first voxel, and (STEPS, LANES) changes from there to each lane.
 _PER_X, _PER_Y, _AT_TILE, _AT_PATCH, _TO_LANES = (row * STEPS for row in range(5))
 _NUMERATOR, _DEPTH = 0, (4 + LANES) * STEPS
+# Then how far a patch's image reaches behind its first voxel's, and what turns a fan's position into one in the window.
 _BEHIND, _WINDOW, _FRAME = (2 * _DEPTH + row * STEPS for row in range(3))
 _SUMS, _TAPS = TILE * TILE * STACK, LISTED * STEPS * LANES
 
@@ -59,10 +60,11 @@ def backproject_tiles(
             count, touched, widest = min(STEPS, len(source) - view), 0, 0.0
             for step in range(count):
                 reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, power, frame, origins)
+                widest = max(widest, spread)  # of all the views: one that misses the detector is swept too
                 if half_widths is None:
                     reach = 1.0
                 if -extent - reach < origins[step] < source.shape[1] - 2 * PAD + extent + reach:
-                    touched, widest = max(touched, 2, int(np.ceil(2 * reach - 1e-7))), max(widest, spread)
+                    touched = max(touched, 2, int(np.ceil(2 * reach - 1e-7)))
             windows, lead = count_windows(widest, touched), touched / 2 - 1
             for begin in range(0, touched, LISTED):
                 end = min(begin + LISTED, touched)
@@ -85,9 +87,8 @@ def backproject_tiles(
             for plane in range(len(out)):
                 for x in range(columns):
                     patch = y // _HIGH * (TILE // _WIDE) + x // _WIDE
-                    out[plane, top + y, left + x] = sums[
-                        (patch * LANES + y % _HIGH * _WIDE + x % _WIDE) * depth + plane
-                    ]
+                    voxel = patch * LANES + y % _HIGH * _WIDE + x % _WIDE
+                    out[plane, top + y, left + x] = sums[voxel * depth + plane]
 
 
 @inline
@@ -112,11 +113,8 @@ def _frame(
         _enter(frame, _DEPTH, step, depth_x, depth_y, depth)
     numerator = maps[view, 0] * x + maps[view, 1] * y + maps[view, 2]
     origin = np.floor(numerator / depth)
-    per_x, per_y, numerator = (
-        maps[view, 0] - origin * depth_x,
-        maps[view, 1] - origin * depth_y,
-        numerator - origin * depth,
-    )
+    per_x, per_y = maps[view, 0] - origin * depth_x, maps[view, 1] - origin * depth_y
+    numerator -= origin * depth
     _enter(frame, _NUMERATOR, step, per_x, per_y, numerator)
     origins[step] = min(max(origin, -1e9), 1e9)
 
@@ -153,7 +151,7 @@ def _locate(
     width: int,
     windows: int,
 ) -> None:
-    """Place the windows of the patch that begins (x, y) voxels from the tile's middle."""
+    """Place the windows of the patch that begins (x, y) voxels from the tile's middle, `lead` columns early."""
     for step in range(0, STEPS, LANES):
         numerator = position = _at_patch(frame, _NUMERATOR + step, x, y)
         if power is not None:

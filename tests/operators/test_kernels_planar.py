@@ -71,7 +71,7 @@ def other_processors(request, tmp_path_factory):
 
 @pytest.mark.parametrize("beam", BEAMS)
 def test_kernels_match_the_model(beam):
-    for seed in range(21):
+    for seed in range(28):
         geometry, grid = random_scan(beam, seed)
         matrix = circular_matrix(geometry.select(rows=slice(1)), grid.slab(0, 1))[:, 0, :, 0]
         random, A = np.random.default_rng(seed), pnp.Absorption(geometry, grid)

@@ -29,8 +29,8 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
     center, cause = None, "the views do not match their mirrored opposites about any column"
     if columns < MIN_COLUMNS or views < 2:
         cause = f"{views} views of {columns} columns are too few"
-    elif np.ptp(samples, axis=1).max() == 0:
-        cause = "the projections are blank"
+    elif not _shows_something(samples):
+        cause = "the projections hold nothing but noise"
     else:
         focal = geometry.source_to_detector / geometry.pixel_size[1] if isinstance(geometry, DivergentBeam) else None
         sinogram = _Sinogram(samples / np.abs(samples).max(), angles, focal, differential)
@@ -46,6 +46,14 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
     if center is None:
         raise ValueError(f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center.")
     return geometry.center if abs(center - geometry.center) < ALIGNED else center
+
+
+def _shows_something(samples: NDArray[Any]) -> bool:
+    """Whether neighbouring views, coarsely binned, are more alike than chance allows."""
+    width = samples.shape[1] // 32 + 1
+    blocks = np.add.reduceat(samples - samples.mean(1, keepdims=True), np.arange(0, samples.shape[1], width), 1, float)
+    alike = (blocks[1:] * blocks[:-1]).sum() > min(4 / np.sqrt(blocks.size), 0.2) * (blocks**2).sum()
+    return bool(np.ptp(samples, axis=1).any() and (alike or len(samples) < 8))
 
 
 @dataclass(frozen=True)

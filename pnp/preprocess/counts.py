@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pnp.config.correction import Kind
 from pnp.preprocess import repair
-from pnp.preprocess.references import dead_pixels, mean_frame
+from pnp.preprocess.references import LARGEST_COUNT, dead_pixels, mean_frame, stuck_pixels
 from pnp.preprocess.region import Region, around_circle
 from pnp.scan import Frames
 from pnp_runtime.threads import run_tasks
@@ -50,10 +50,9 @@ def correct_counts(source: Source, rows: range) -> Counts:
     read = range(max(rows.start - halo, 0), min(rows.stop + halo, len(source.region.rows)))
     inner = slice(rows.start - read.start, rows.stop - read.start)
     transmission, beam, dark_variance = normalise(source, read)
-    photon, floor = np.float32(source.gain) / beam, dark_variance / beam**2
+    photon, floor = np.float32(source.gain) / beam, dark_variance / beam / beam
     order = around_circle(source.region.geometry.angles)[0]
-    transmission[:, ~(transmission > 0).any(0)] = np.nan
-    run_tasks(lambda view: repair.mark_dropouts(transmission[view], photon, floor), len(transmission))
+    repair.mark_dropouts(transmission, photon, floor)
     spots = 0
     if source.remove_spots:
         spots -= np.count_nonzero(np.isnan(transmission[:, inner]))
@@ -83,6 +82,7 @@ def normalise(source: Source, rows: range) -> tuple[Floats, Floats, Floats]:
         dark, dark_variance = mean_frame(source.region.read(source.darks, rows))
         dark_variance[:] = np.median(dark_variance, axis=1, keepdims=True)
     positions, flats = _flats(source, rows, dark)
+    flats[:, stuck_pixels(raw)] = np.nan
     # Views are taken between the positions of flats, so view 0 is at 0.5.
     place = np.interp(np.arange(len(raw)) + 0.5, positions, np.arange(len(positions)))
     transmission = np.empty(raw.shape, np.float32)
@@ -97,7 +97,7 @@ def normalise(source: Source, rows: range) -> tuple[Floats, Floats, Floats]:
                 np.exp(frame / np.float32(-(source.log_unit or 1)), out=frame)
             frame -= dark
             frame /= flat * np.float32(source.brightness[view])
-            frame[np.abs(frame) > 1e12] = np.nan
+            frame[np.abs(frame) > LARGEST_COUNT] = np.nan
 
     run_tasks(task, len(raw))
     beam = np.nan_to_num(flats.mean(0), nan=1) * np.float32(np.median(source.brightness))

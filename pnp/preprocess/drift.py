@@ -24,10 +24,11 @@ def beam_drift(sinogram: NDArray[Any]) -> Floats | None:
     apart = np.abs(levels[-1] - levels[0])
     # Where the sides disagree, something stands in the darker one.
     level = np.where(apart > 10 * noise + 0.01, np.nanmin(levels, 0), np.nanmean(levels, 0))
-    spectrum = fft.dct(np.interp(np.arange(len(sinogram)), seen, level), norm="ortho")
-    cleaned = fft.idct(np.where(np.abs(spectrum) > 4 * noise, spectrum, 0), norm="ortho")
-    left = fft.idct(spectrum, norm="ortho") - cleaned  # noise, unless the beam flickers
-    return cleaned + left * max(1 - 2 * noise**2 / (np.mean(left**2) + 1e-30), 0) ** 0.5
+    level = np.interp(np.arange(len(sinogram)), seen, level)
+    if level.std() > 3 * noise:
+        return level
+    spectrum = fft.dct(level, norm="ortho")  # of a drift that hardly shows, keep what is surely no noise
+    return fft.idct(np.where(np.abs(spectrum) > 4 * noise, spectrum, 0), norm="ortho")
 
 
 def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:

@@ -9,6 +9,7 @@ from scipy import ndimage
 from pnp.config.correction import Kind
 from pnp.preprocess.counts import Source
 from pnp.preprocess.noise import noise_scale
+from pnp.preprocess.references import plausible
 from pnp.preprocess.region import Region
 from pnp.scan import Scan
 
@@ -17,8 +18,7 @@ LARGEST_LOGARITHM = 20.0  # no detector measures a transmission of exp(-20)
 
 def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["auto"]) -> tuple[Source, list[str]]:
     """How to normalise the scan, judged from these rows, and a sentence on each thing that was assumed."""
-    raw = region.read(scan.projections, rows).astype(np.float32)
-    raw[np.isinf(raw)] = np.nan
+    raw = plausible(region.read(scan.projections, rows))
     sample = raw[:: len(raw) // 50 + 1]
     if np.isnan(sample).all():
         raise ValueError("The scan's middle rows hold no numbers, only NaN; choose others with --crop-rows.")
@@ -40,7 +40,7 @@ def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["aut
         log_unit = _log_unit(raw) if kind == "line-integrals" else None
     elif flats is None:
         profile = _levels(sample.transpose(2, 0, 1))
-        brightness = max(float(np.quantile(profile, 0.98)) - dark, 1e-30)
+        brightness = max(float(np.quantile(profile, 0.98)) - dark, 1e-12)
         notes.append(f"There are no usable flats; the brightest columns, {brightness:.5g} counts, stand for the beam.")
     else:
         if not lit.all():
@@ -65,10 +65,11 @@ def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["aut
 def kind_of(frames: NDArray[Any]) -> Kind:
     """What (view, row, column) frames hold: air is 0 in line integrals, 1 in transmission, and bright in counts."""
     known = frames[np.isfinite(frames)]
-    profile = np.nan_to_num(frames, nan=float(np.median(known)), posinf=0, neginf=0).mean(1)
+    profile = np.nan_to_num(frames, nan=float(np.median(known))).mean(1, dtype=np.float64)
     low, high = np.quantile(profile, [0.002, 0.998])
     rim = max(profile.shape[1] // 50, 1)
-    edges = np.array([np.median(profile[:, :rim]), np.median(profile[:, -rim:])])
+    rims = np.stack([profile[:, :rim].mean(1), profile[:, -rim:].mean(1)])
+    edges = np.median(rims, axis=1)
     middle = profile[:, rim:-rim].mean() if profile.shape[1] > 2 else edges.mean()
     whole = bool((known == np.round(known)).all()) and high > 2
     from_zero, from_one = np.abs(edges).min() / max(high - low, 1e-30), np.abs(edges - 1).min()
@@ -77,7 +78,7 @@ def kind_of(frames: NDArray[Any]) -> Kind:
             return "counts"
         if not whole:
             return "line-integrals"
-    elif from_one < min(0.05, from_zero) and (high < 1.5 or np.abs(edges - 1).max() < 0.05 < middle < 1):
+    elif from_one < min(0.05, from_zero) and (high < 1.5 or min(np.median(np.abs(each - 1)) for each in rims) < 0.02):
         return "transmission"
     elif from_zero < 0.02 or edges.max() < middle or low < -0.1 * high:
         return "line-integrals"
@@ -91,8 +92,8 @@ def kind_of(frames: NDArray[Any]) -> Kind:
 
 def _levels(frames: NDArray[Any]) -> NDArray[np.float64]:
     """The typical value of each frame."""
-    flat = np.nan_to_num(frames.reshape(len(frames), -1).astype(np.float64), posinf=0, neginf=0)
-    ranked = np.sort(flat[:, :: flat.shape[1] // 1000 + 1], axis=1)
+    flat = frames.reshape(len(frames), -1)
+    ranked = np.sort(np.nan_to_num(plausible(flat[:, :: flat.shape[1] // 1000 + 1])).astype(np.float64), axis=1)
     return ranked[:, ranked.shape[1] // 2 : ranked.shape[1] * 9 // 10 + 1].mean(1)
 
 

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-SAMPLES = 2**17  # enough for 1%; a larger scan is sampled
+SAMPLES = 2**15  # enough for 2%; a larger scan is sampled
 BLOCK = 96  # differences whose mean square is judged together
 
-# Each is a list of (axis, lag) second differences. Columns are 4 apart, beyond the blur of a scintillator.
-STENCILS = ([(0, 1)], [(0, 1), (0, 1), (2, 4)], [(2, 4), (2, 4)])
+# Each is a list of (axis, lag) second differences. Columns 4 apart are beyond the blur of a scintillator.
+APART = ([(0, 1)], [(0, 1), (0, 1), (2, 4)], [(2, 4), (2, 4)])
+ADJACENT = ([(2, 1), (2, 1)], [(2, 2), (2, 2)])
+MOST_HIDDEN = 600  # the variance over what adjacent columns show of it, under a blur of 1.5 pixels
 
 
 def noise_scale(values: Any, weights: Any = None) -> float:
@@ -30,7 +32,10 @@ def noise_scale(values: Any, weights: Any = None) -> float:
     if sample.size > 2 * SAMPLES and views >= 128:  # runs of 16 views, spread over the scan, laid out as more rows
         runs = np.arange(16)[:, None] + np.linspace(0, views - 16, max(SAMPLES // (16 * count * columns), 4), dtype=int)
         sample, variance = (each[runs].reshape(16, -1, columns) for each in (sample, variance))
-    levels = [_quiet_level(_squares(sample, variance, stencil)) for stencil in STENCILS]
+    levels = [_quiet_level(_squares(sample, variance, stencil)) for stencil in APART]
+    nearest, next_nearest = (_quiet_level(_squares(sample, variance, stencil)) for stencil in ADJACENT)
+    if nearest is not None and next_nearest is not None:  # these keep least of the object, but miss blurred noise
+        levels.append(nearest if next_nearest < 1.25 * nearest else MOST_HIDDEN * nearest)
     return float(np.sqrt(min((level for level in levels if level is not None), default=0.0)))
 
 
@@ -63,7 +68,7 @@ def _quiet_level(squares: NDArray[Any]) -> float | None:
     if len(live) < 0.1 * len(blocks):
         return 0.0
     means = live.mean(1)
-    level = np.quantile(means, 0.2)
-    for _ in range(4):
-        level = means[means <= 2.2 * level].mean()
-    return float(level)
+    level = np.quantile(means, 0.1)
+    for _ in range(6):
+        level = means[means <= 1.5 * level].mean()
+    return float(1.04 * level)  # for the noisiest blocks, which the cut leaves out

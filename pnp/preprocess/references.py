@@ -1,4 +1,4 @@
-"""Flats and darks: their means without bright spots, and the pixels that they show to be dead."""
+"""The means of flats and darks without their bright spots, and the pixels that are dead or stuck."""
 
 from typing import Any
 
@@ -8,17 +8,27 @@ from scipy import ndimage
 
 Floats = NDArray[np.float32]
 
+LARGEST_COUNT = 1e15  # anything larger is a marker or damage, and its square would overflow
+
+
+def plausible(frames: NDArray[Any]) -> Floats:
+    """A float32 copy, with NaN for what no detector measures."""
+    with np.errstate(all="ignore"):
+        values = frames.astype(np.float32)
+    values[np.abs(values) > LARGEST_COUNT] = np.nan
+    return values
+
 
 def mean_frame(frames: NDArray[Any]) -> tuple[Floats, Floats]:
     """The mean and variance of (frame, row, column), leaving out bright spots and NaN. Rows are independent."""
     mean, variance = np.empty((2, *frames.shape[1:]), np.float32)
     for row in range(frames.shape[1]):
-        lines = frames[:, row].astype(np.float32)
-        lines[~np.isfinite(lines)] = np.inf
+        lines = plausible(frames[:, row])
+        lines[np.isnan(lines)] = np.inf
         ranked = np.sort(lines, axis=0)
         middle = np.nan_to_num(ranked[(len(lines) - 1) // 2], posinf=0)
         excess = lines - middle
-        spread = np.quantile(np.nan_to_num(np.abs(excess[:, :: max(excess.size // 2048, 1)])), 0.9)
+        spread = np.quantile(np.nan_to_num(np.abs(excess[:, :: max(excess.size // 2048, 1)]), posinf=0), 0.9)
         kept = excess <= 4 * float(spread) + 0.1 * np.abs(middle)
         count = kept.sum(0)
         excess[~kept] = 0
@@ -42,3 +52,10 @@ def dead_pixels(beam: Floats) -> NDArray[np.bool_]:
     usual = across_columns(beam, 9)
     scatter = 6 * across_columns(np.abs(beam - usual), 31)
     return (beam <= 0) | (beam < 0.25 * usual - scatter) | (beam > 2 * usual + scatter)
+
+
+def stuck_pixels(frames: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where a few pixels have one value in all of many (view, row, column) frames, and those beside them change."""
+    constant = (frames[:: len(frames) // 64 + 1] == frames[0]).all(0) & (len(frames) >= 16)
+    wide = ndimage.maximum_filter1d(ndimage.minimum_filter1d(constant, 5), 5)
+    return constant & ~wide

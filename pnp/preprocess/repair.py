@@ -89,7 +89,7 @@ def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int
         if middle > ratio * left + noise and middle > ratio * right + noise:
             return False
 
-    # A gap in the object is wide or tall; a spot is neither, unless it is far brighter than the beam.
+    # A gap in the object is wide or tall.
     half, wide, tall = (value + high) / 2, 0, 0
     for way in (-1, 1):
         j = column + way
@@ -98,12 +98,29 @@ def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int
         i = row + way
         while 0 <= i < rows and tall < SPOT_ROWS and frame[i, column] > half:
             i, tall = i + way, tall + 1
-    return value > 2 + noise + high or (wide < SPOT_COLUMNS and (rows == 1 or tall < min(SPOT_ROWS, rows - 1)))
+    if wide < SPOT_COLUMNS and (rows == 1 or tall < min(SPOT_ROWS, rows - 1)):
+        return True
+
+    # A particle's track may be either, but it outshines the beam, and has no dark fringe as a refracting edge has.
+    for j in range(max(column - SPOT_COLUMNS, 0), min(column + SPOT_COLUMNS + 1, columns)):
+        if frame[row, j] < low - noise:
+            return value > 2 + noise + high
+    return value > ratio + noise
+
+
+def mark_dropouts(transmission: Floats, photon: Floats, floor: Floats) -> None:
+    """Mark the samples at or below zero in place, except where it is the object that starves the beam."""
+    empty = transmission <= 0
+    if not empty.any():
+        return
+    dead = ~(transmission > 0).any(0)
+    transmission[:, dead], empty[:, dead] = np.nan, False
+    opaque = (empty[..., 1:] & empty[..., :-1]).any(2).mean(0) > 0.5  # rows in which most views have such a shadow
+    run_tasks(lambda view: _mark_dropouts(transmission[view], photon, floor, opaque), len(transmission))
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
-def mark_dropouts(frame: Floats, photon: Floats, floor: Floats) -> None:
-    """Mark each run of samples at or below zero in one frame, unless the beam is so dim beside it that it is real."""
+def _mark_dropouts(frame: Floats, photon: Floats, floor: Floats, opaque: NDArray[np.bool_]) -> None:
     rows, columns = frame.shape
     for row in range(rows):
         start = 0
@@ -111,7 +128,7 @@ def mark_dropouts(frame: Floats, photon: Floats, floor: Floats) -> None:
             stop = start
             while stop < columns and frame[row, stop] <= 0:
                 stop += 1
-            if stop > start:
+            if stop > start and not (opaque[row] and 1 < stop - start < columns):
                 dim = DIM_PHOTONS * photon[row, start] + 4 * np.sqrt(floor[row, start])
                 if not ((start > 0 and frame[row, start - 1] < dim) or (stop < columns and frame[row, stop] < dim)):
                     for column in range(start, stop):

@@ -1,8 +1,8 @@
 """The axis of a half turn: where its last views run on most smoothly into the mirror image of its first.
 
 At one spatial frequency w, the views of an object within radius R are samples on a circle of its Fourier transform, so
-two views an angle d apart have the covariance 2 J1(z) / z, with z = 2 w R sin(d / 2). With R and the noise fitted to the
-views, this gives the likelihood of each axis, for any angles, with or without a gap or an overlap at the seam.
+two views an angle d apart have the covariance 2 J1(z) / z, with z = 2 w R sin(d / 2). With R and the noise fitted to
+the views, this gives the likelihood of each axis, for any angles, with or without a gap or an overlap at the seam.
 """
 
 from itertools import pairwise
@@ -35,7 +35,7 @@ class _Band(NamedTuple):
 
 
 def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) -> Seam:
-    """Refine `guess` on parallel (view, column) data in order of angle. An opposite ray measures `sign` times as much."""
+    """Refine `guess` on parallel (view, column) data in order of angle. Opposite rays differ by the factor `sign`."""
     columns = views.shape[1]
     size = fft.next_fast_len(2 * columns, real=True)
     frequency = 2 * np.pi * fft.rfftfreq(size)

@@ -15,6 +15,7 @@ from pnp.preprocess.drift import beam_drift
 from pnp.preprocess.kinds import identify
 from pnp.preprocess.logarithm import line_integrals
 from pnp.preprocess.noise import noise_scale
+from pnp.preprocess.references import plausible
 from pnp.preprocess.region import Region, around_circle, detector_region
 from pnp.preprocess.rings import repair_columns
 from pnp.scan import Frames, Scan
@@ -28,7 +29,6 @@ class Survey:
 
     source: Source
     slices: range
-    band: range  # the rows that were looked at
     remove_rings: bool
     notes: tuple[str, ...]
 
@@ -70,7 +70,7 @@ def survey(scan: Scan, options: CorrectionOptions) -> Survey:
         shape = "a fan, since there is one row" if region.geometry.planar else "a cone; for single slices, --beam fan"
         notes.append(f"The beam was taken to be {shape}.")
     source = replace(source, region=region)
-    return Survey(source=source, slices=slices, band=band, remove_rings=options.remove_rings, notes=tuple(notes))
+    return Survey(source=source, slices=slices, remove_rings=options.remove_rings, notes=tuple(notes))
 
 
 def telling_rows(projections: Frames, region: Region) -> range:
@@ -79,8 +79,8 @@ def telling_rows(projections: Frames, region: Region) -> range:
     if rows <= BAND:
         return range(rows)
     frames = region.read(projections, range(rows), slice(None, None, projections.shape[0] // 5 + 1))
-    frames = frames.reshape(len(frames), -1, rows, columns)[:, 0].astype(np.float32)
-    blocks = np.add.reduceat(np.nan_to_num(frames, posinf=0, neginf=0), np.arange(0, columns, columns // 32 + 1), 2)
+    frames = np.nan_to_num(plausible(frames.reshape(len(frames), -1, rows, columns)[:, 0]))
+    blocks = np.add.reduceat(frames, np.arange(0, columns, columns // 32 + 1), 2, np.float64)
     blocks -= blocks.mean(2, keepdims=True)
     motion = np.lib.stride_tricks.sliding_window_view(blocks.std(0).mean(1), BAND)
     motion = np.median(motion, axis=1)

@@ -1,12 +1,14 @@
-"""Cone beam on the CPU beside itk-rtk: `python benchmarks/cone.py [128] [256] [clinical]`.
+"""Cone beam on the CPU beside itk-rtk: `python benchmarks/cone.py [SIZE [PIXEL_MM]]`, or `clinical`, or `others`.
 
-The cubes have 1 mm voxels, a magnification of 1.5 and 1 mm pixels, so the detector is as wide as the cube's image.
-`clinical` is FDK from 680 views of 1024 x 768 into 512 x 512 x 256, with the process's peak memory: run it alone.
+The cube has 1 mm voxels and a magnification of 1.5, so a voxel is 1.5 / PIXEL_MM pixels wide.
+`clinical` is FDK from 680 views of 1024 x 768 into 512 x 512 x 256, with the process's peak memory.
+`others` times thin volumes whose voxels are two pixels wide, and a helical scan.
 """
 
 import resource
 import sys
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,9 +28,11 @@ def run_rtk(work: str, geometry: Any, volume: Any, projections: Any) -> tuple[fl
     import itk
     from itk import RTK
 
-    def image(values: Any, centred: int) -> Any:
-        result = itk.image_from_array(np.ascontiguousarray(values))
-        result.SetOrigin([(1 - count) / 2 * (axis < centred) for axis, count in enumerate(values.shape[::-1])])
+    def image(values: Any, *pitches: float) -> Any:
+        """Centred on the axes that have a pitch."""
+        result, spacing = itk.image_from_array(np.ascontiguousarray(values)), np.array([*pitches, 1][:3], float)
+        result.SetSpacing(spacing)
+        result.SetOrigin((1 - np.array(values.shape[::-1])) / 2 * spacing * (np.arange(3) < len(pitches)))
         return result
 
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())
@@ -39,12 +43,12 @@ def run_rtk(work: str, geometry: Any, volume: Any, projections: Any) -> tuple[fl
     kind = itk.Image[itk.F, 3]
     if work == "forward":
         step = RTK.JosephForwardProjectionImageFilter[kind, kind].New()
-        inputs = image(0 * projections, 2), image(volume, 3)
+        inputs = image(0 * projections, *geometry.pixel_size), image(volume, 1, 1, 1)
     else:
         step = (
             RTK.FDKConeBeamReconstructionFilter[kind] if work == "FDK" else RTK.BackProjectionImageFilter[kind, kind]
         ).New()
-        inputs = image(0 * volume, 3), image(projections, 2)
+        inputs = image(0 * volume, 1, 1, 1), image(projections, *geometry.pixel_size)
     for index, given in enumerate(inputs):
         step.SetInput(index, given)
     step.SetGeometry(scan)
@@ -53,8 +57,8 @@ def run_rtk(work: str, geometry: Any, volume: Any, projections: Any) -> tuple[fl
     return seconds, result if work == "forward" else result[::-1].transpose(1, 0, 2)
 
 
-def cube(size: int) -> None:
-    geometry = circle(size * 180 // 128, detector_shape=(size * 3 // 2,) * 2)
+def cube(size: int, pixel_size: float) -> None:
+    geometry = circle(size * 180 // 128, detector_shape=(size * 3 // 2,) * 2, pixel_size=pixel_size)
     operator = pnp.Absorption(geometry, pnp.Grid((size,) * 3))
     z, y, x = (np.indices((size,) * 3, np.float32) + 0.5) / size - 0.5
     volume = ((x - 0.1) ** 2 + (y + 0.05) ** 2 + (z - 0.1) ** 2 < 0.09).astype(np.float32)
@@ -82,6 +86,32 @@ def clinical() -> None:
     print(f"clinical FDK: {time.perf_counter() - start:.1f} s, {peak:.1f} GB with the projections")
 
 
+def others() -> None:
+    scans = {
+        f"{slices} x 1536 x 1536, 60 views": (
+            circle(60, detector_shape=(2 * slices, 3072), pixel_size=0.075),
+            pnp.Grid((slices, 1536, 1536), 0.1),
+        )
+        for slices in (44, 4)
+    }
+    source, middle, across, up = circle(180, detector_shape=(192, 192)).vectors().swapaxes(0, 1)
+    rise = np.linspace(-10, 10, 180)[:, None] * up
+    helix = pnp.vector_geometry(
+        detector_shape=(192, 192), source=source + rise, detector_center=middle + rise, column_step=across, row_step=up
+    )
+    scans["128 cubed, 180 helical views"] = helix, pnp.Grid((128, 128, 128))
+    for name, (geometry, grid) in scans.items():
+        operator, volume, projections = (
+            pnp.Absorption(geometry, grid),
+            torch.rand(grid.shape),
+            torch.rand(geometry.shape),
+        )
+        forward, adjoint = (
+            best_time(partial(*call), repeats=1) for call in ((operator, volume), (operator.T, projections))
+        )
+        print(f"{name}: forward {forward:.2f} s, adjoint {adjoint:.2f} s")
+
+
 if __name__ == "__main__":
-    for case in sys.argv[1:] or ["128", "256"]:
-        clinical() if case == "clinical" else cube(int(case))
+    case, pixel = sys.argv[1:] + ["128", "1"][len(sys.argv) - 1 :]
+    cube(int(case), float(pixel)) if case.isdigit() else {"clinical": clinical, "others": others}[case]()

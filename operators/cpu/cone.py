@@ -84,9 +84,9 @@ class _Scan:
         self.rows = slice(low, int(np.clip(seen.max() + 2, low + 1, rows)))
         rows, columns = self.rows.stop - low, max(columns, 2)
         stride = ceil(rows / LANES) * LANES + GAP
-        lengths = (geometry.source_to_axis, focal_columns, focal_rows, geometry.center, geometry.center_row - low)
-        lengths += (x[0], y[0], z[0], *grid.voxel_size[::-1])
-        self.beam = Beam._make((*map(float, lengths), nx, ny, nz, columns, rows, stride))
+        scan = (geometry.source_to_axis, focal_columns, focal_rows, geometry.center, geometry.center_row - low)
+        lengths = map(float, (*scan, x[0], y[0], z[0], *grid.voxel_size[::-1]))
+        self.beam = Beam._make((*lengths, nx, ny, nz, columns, rows, stride))
         self.tiles, self.view_size = ceil(ny / SIDE) * ceil(nx / SIDE), columns * stride
         cuts = int(grid.voxel_size[0] * focal_rows / depths.min() * 1.001) + 1  # where the source is nearest
         self._slots = AREA * 2 * ((nz + 1) * cuts + LANES)  # room for either kernel

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
+from operators.cpu.planar_taps import inline, kernel
 from operators.geometry import Geometry
 from operators.grid import Grid
 from pnp_runtime.threads import run_tasks
 
 _PAD = 2  # voxels around a block, so that no sample needs a bounds check
+_ONE = 2**32  # in fixed point
 _THINNEST = 8  # slab, so that the padding stays a fraction of the volume
 
 
@@ -23,10 +24,10 @@ class _Walk(NamedTuple):
     """Sample i is in plane i at `a + i * slope_a`, `b + i * slope_b`. Strides and `offset` address a padded block."""
 
     planes: tuple[int, int]
-    a: float
-    slope_a: float
-    b: float
-    slope_b: float
+    a: int  # these four in fixed point
+    slope_a: int
+    b: int
+    slope_b: int
     strides: tuple[int, int, int]  # plane, a, b
     offset: int
     length: float  # mm from plane to plane
@@ -82,7 +83,7 @@ def projector(geometry: Geometry, grid: Grid) -> GeneralProjector:
     return GeneralProjector(geometry, grid)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(fastmath={"contract"})
 def _integrate(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, image: Any) -> None:
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):
@@ -95,7 +96,7 @@ def _integrate(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, ima
             image[row, column] = total * walk.length
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(fastmath={"contract"})
 def _spread(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, image: Any) -> None:
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):
@@ -110,17 +111,17 @@ def _spread(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, image:
                 block[corners[3]] += far * a
 
 
-@njit(forceinline=True)
+@inline
 def _sample(walk: _Walk, plane: int) -> tuple[Any, Any, Any]:
     """The four voxels around a sample, and its place among them. Unsigned indices spare a test for negative ones."""
     a, b = walk.a + plane * walk.slope_a, walk.b + plane * walk.slope_b
-    floor_a, floor_b, (per_plane, per_a, per_b) = np.floor(a), np.floor(b), walk.strides
-    at = walk.offset + plane * per_plane + int(floor_a) * per_a + int(floor_b) * per_b
+    per_plane, per_a, per_b = walk.strides
+    at = walk.offset + plane * per_plane + (a >> 32) * per_a + (b >> 32) * per_b
     corners = np.uintp(at), np.uintp(at + per_a), np.uintp(at + per_b), np.uintp(at + per_a + per_b)
-    return corners, np.float32(a - floor_a), np.float32(b - floor_b)
+    return corners, np.float32(a & _ONE - 1) * np.float32(1 / _ONE), np.float32(b & _ONE - 1) * np.float32(1 / _ONE)
 
 
-@njit(error_model="numpy", forceinline=True)
+@inline
 def _walk(rays: Any, sizes: Any, divergent: bool, box: Any, row: int, column: int) -> _Walk:
     """A pixel's ray through the voxels from `box[0]` to before `box[1]`."""
     start, ahead = _at_pixel(rays, 0, row, column), _at_pixel(rays, 1, row, column)
@@ -140,10 +141,11 @@ def _walk(rays: Any, sizes: Any, divergent: bool, box: Any, row: int, column: in
     strides = (width * (box[1, 1] - box[0, 1] + 2 * _PAD), width, 1)
     offset = (_PAD - box[0, 0]) * strides[0] + (_PAD - box[0, 1]) * strides[1] + _PAD - box[0, 2]
     length = np.sqrt(sizes[axis] ** 2 + (slope_a * sizes[axis_a]) ** 2 + (slope_b * sizes[axis_b]) ** 2)
-    return _Walk(planes, a, slope_a, b, slope_b, (strides[axis], strides[axis_a], strides[axis_b]), offset, length)
+    line = round(a * _ONE), round(slope_a * _ONE), round(b * _ONE), round(slope_b * _ONE)
+    return _Walk(planes, *line, (strides[axis], strides[axis_a], strides[axis_b]), offset, length)
 
 
-@njit(forceinline=True)
+@inline
 def _at_pixel(rays: Any, kind: int, row: int, column: int) -> tuple[float, float, float]:
     return (
         rays[kind, 0, 0] + row * rays[kind, 1, 0] + column * rays[kind, 2, 0],
@@ -152,7 +154,7 @@ def _at_pixel(rays: Any, kind: int, row: int, column: int) -> tuple[float, float
     )
 
 
-@njit(error_model="numpy", forceinline=True)
+@inline
 def _within(low: float, high: float, position: float, slope: float, first: int, stop: int) -> tuple[float, float]:
     """Narrow the planes to where a sample touches voxels `first` to `stop - 1`, with a margin for rounding."""
     below, above = first - 1.01 - position, stop + 0.01 - position

@@ -19,6 +19,8 @@ from timing import best_time
 import pnp
 from pnp.metrics import psnr
 
+vars(np).setdefault("trapz", np.trapezoid)  # PyPI's takes a spectrum only with this name, which NumPy 2.4 removed
+
 
 def speed() -> None:
     images = {"camera": data.camera() / 255, "astronaut": color.rgb2gray(data.astronaut()), "brick": data.brick() / 255}
@@ -54,7 +56,7 @@ def slices(size: int = 256, photons: int = 3000) -> None:
             for levels in (unit * noise.std() * np.array([1, 1.3, 1.7, 2.2]), [spectrum, 1.5 * spectrum]):
                 candidates.append([bm3d.bm3d(unit * noisy, level) / unit for level in levels])
             gains = [max(psnr(each, truth) for each in results) - psnr(noisy, truth) for results in candidates]
-            error = float(pnp.estimate_noise(noisy)[0]) / noise.std()
+            error = float(pnp.estimate_noise(noisy)[0]) / noise[inside].std()
             print(f"{name}, {window}, {psnr(noisy, truth):.1f} dB, sigma x {error:.2f}", end=" | ")
             print(*(f"{gain:.1f}" for gain in gains), sep=" | ", flush=True)
 

@@ -50,7 +50,8 @@ class BlockModel:
         self.sizes = self.members.sum((0, 1))
 
         shapes = [(knee**2 + _FREQUENCY**2) ** (-slope / 2) for slope in (2.5, 3.5) for knee in (0.01, 0.05, 0.1)]
-        noise, texture = self._in_rings(noise_spectra())[:, None], self._in_rings(torch.stack(shapes))
+        self.noise = self._in_rings(noise_spectra())
+        noise, texture = self.noise[:, None], self._in_rings(torch.stack(shapes))
         amounts = torch.tensor([0, *1.6 ** np.arange(-4, 16, dtype=np.float32)], device=device)  # in the lowest ring
         mixed = noise + noise[..., :1] * (amounts[:, None, None] * texture / texture[:, :1]).flatten(0, 1)
         self._logs = self._log(mixed)  # (noise, texture, ring)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels import pixel_array
+from pydicom.pixels import get_decoder, pixel_array
 from pydicom.uid import generate_uid
 
 from pnp.files.errors import blame, listed
@@ -42,6 +42,8 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
     shape = (sum(_frames(headers[path]) for path in files), first.Rows, first.Columns)
     check_size("slices", shape)
     places = [(path, frame) for path in files for frame in range(_frames(headers[path]))]
+    _check_decoder(first)
+    deflated = any(headers[path].file_meta.TransferSyntaxUID.is_deflated for path in files)
     planes = [(path, frame, *_scaling(headers[path], frame)) for path, frame in places]
     gaps = np.abs(np.diff([_height(headers[path], frame) for path, frame in places]))
     notes = [f"Left out {listed(path.name for path in strays)}."] if (strays := sorted({*paths} - {*files})) else []
@@ -50,7 +52,7 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
     spacing = [float(each) for each in _get(first, 0, "PixelSpacing") or ()]
     depth = (np.median(gaps) if gaps.size else 0) or _get(first, 0, "SliceThickness") or [*spacing, 1][0]
     return Stack(
-        slices=LazyFrames(shape, np.dtype(np.float32), partial(_read, planes)),
+        slices=LazyFrames(shape, np.dtype(np.float32), partial(_read, planes, deflated)),
         paths=files,
         dicom=True,
         flat=len(planes) == 1,
@@ -114,12 +116,20 @@ def _choose(headers: dict[Path, pydicom.Dataset], select: str | None) -> list[Pa
     for path, header in headers.items():
         if header.get("PhotometricInterpretation", "MONOCHROME2").startswith("MONOCHROME"):
             series.setdefault(header.get("SeriesInstanceUID", ""), []).append(path)
+    if not series:
+        raise ValueError("it holds no grey DICOM images; name the folder that holds the slices themselves.")
     numbers = {uid: str(headers[files[0]].get("SeriesNumber")) for uid, files in series.items()}
     chosen = [files for uid, files in series.items() if select in (None, uid, numbers[uid])]
     if len(chosen) != 1:
         found = listed(f"{numbers[uid]} ({len(files)} files, {uid})" for uid, files in series.items())
-        raise ValueError(f"its series of grey images are {found}; give --select the number or UID of one.")
+        raise ValueError(f"its series are {found}; give --select the number or UID of one.")
     return chosen[0]
+
+
+def _check_decoder(header: pydicom.Dataset) -> None:
+    syntax = header.file_meta.TransferSyntaxUID
+    if not (decoder := get_decoder(syntax)).is_available:
+        raise ValueError(f"pydicom needs one of these for {syntax.name}: {'; '.join(decoder.missing_dependencies)}.")
 
 
 def _frames(header: pydicom.Dataset) -> int:
@@ -144,9 +154,10 @@ def _height(header: pydicom.Dataset, frame: int) -> float:
     return float(np.cross(axes[:3], axes[3:]) @ position)
 
 
-def _read(planes: list[tuple[Path, int, float, float]], box: Box) -> np.ndarray:
+def _read(planes: list[tuple[Path, int, float, float]], deflated: bool, box: Box) -> np.ndarray:
     result = []
     for path, frame, slope, intercept in planes[box[0]]:
         with blame(path):
-            result.append(pixel_array(path, index=frame)[box[1:]] * slope + intercept)
+            source = pydicom.dcmread(path) if deflated else path  # a deflated file cannot be read in part
+            result.append(pixel_array(source, index=frame)[box[1:]] * slope + intercept)
     return np.stack(result)

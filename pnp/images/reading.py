@@ -56,7 +56,7 @@ def _stack(array: LazyFrames, paths: list[Path], **facts: Any) -> Stack:
 def _folder(folder: Path, select: str | None) -> Stack:
     files = sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
     tiffs = tiff_files(files)
-    if dicoms := [path for path in sorted({*files} - {*tiffs}) if _is_dicom(path) and path.name != "DICOMDIR"]:
+    if dicoms := [path for path in sorted({*files} - {*tiffs}) if _is_dicom(path) and path.name[:8] != "DICOMDIR"]:
         return _dicom(dicoms, select)
     groups = grouped((path for path in tiffs if fnmatch.fnmatch(path.name, select or "*")), folder)
     if not groups:
@@ -107,18 +107,24 @@ def _hdf5(path: Path, select: str | None) -> Stack:
             found = listed([*names, *(f"{link} (a link to the missing {to})" for link, to in dangling.items())])
             raise ValueError(f"its images are {found}; name one with --select.")
         sources: list[Path] = []
-        array, stated = hdf5.lazy(present[name], sources), {**file.attrs, **present[name].attrs}
-    sizes, unit = stated.get("element_size_um", []), "um"
+        array = hdf5.lazy(present[name], sources)
+        keys = ("units", "center", "voxel_size", "length_unit", "element_size_um")
+        stated = {key: value for each in (file, present[name]) for key in keys if (value := hdf5.text(each, key))}
+    sizes, unit = stated.get("element_size_um", ""), "um"
     if "voxel_size" in stated and ("length_unit" in stated or "element_size_um" not in stated):
-        sizes, unit = stated["voxel_size"], hdf5.text(stated.get("length_unit", "mm"))
-    return _stack(array, sources, **_facts(stated, sizes, [unit] * 3))
+        sizes, unit = stated["voxel_size"], stated.get("length_unit", "mm")
+    return _stack(array, sources, **_facts(stated, _numbers(sizes), [unit] * 3))
 
 
-def _facts(stated: dict[str, Any], sizes: Any, length_units: list[str]) -> dict[str, Any]:
+def _numbers(text: str) -> list[float]:
+    return [float(each) for each in re.findall(r"-?\d*\.?\d+(?:e[-+]?\d+)?", text)]
+
+
+def _facts(stated: dict[str, str], sizes: Any, length_units: list[str]) -> dict[str, Any]:
     """The fields of a Stack from a file's attributes, its voxel sizes (one, two or three) and their units."""
-    facts: dict[str, Any] = {"units": hdf5.text(stated["units"])} if "units" in stated else {}
-    if re.fullmatch(r"-?\d+(\.\d*)?", center := hdf5.text(stated.get("center", ""))):
-        facts["center"] = float(center)
+    facts: dict[str, Any] = {"units": stated["units"]} if "units" in stated else {}
+    if len(center := _numbers(stated.get("center", ""))) == 1:
+        facts["center"] = center[0]
     sizes = np.ravel(sizes)
     if sizes.dtype.kind in "iuf" and 0 < len(sizes) <= 3 and (np.isfinite(sizes) & (sizes > 0)).all():
         scales = [units.factor(units.MILLIMETRES, unit) or 0 for unit in length_units]

@@ -25,6 +25,12 @@ def test_phase_noise(phantom, slice_noise, window):
     assert sigma(phantom + noise) == pytest.approx(0.03, rel=0.3)  # few of its blocks are free of structure
 
 
+def test_uneven_fbp_noise_is_taken_where_it_is_strongest(phantom, slice_noise):
+    noise = 0.03 * slice_noise() * (0.5 + 0.5 * np.exp(-((RADIUS / 45) ** 4)))
+    assert sigma(noise) == pytest.approx(0.03, rel=0.15)
+    assert sigma(phantom + 0.005 * slice_noise()) == pytest.approx(0.005, rel=0.15)  # edges do not pass for it
+
+
 @pytest.mark.parametrize("picture", [data.camera, data.brick, data.gravel, data.moon])
 def test_texture_is_not_noise(picture):
     assert sigma(picture()[100:228, 200:328] + 15 * WHITE) == pytest.approx(15, rel=0.15)

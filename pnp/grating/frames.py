@@ -11,9 +11,8 @@ from pnp.grating.curves import checked_phases
 from pnp.grating.reference import find_exposures, find_steps
 from pnp.preprocess.references import mean_frame
 from pnp.preprocess.region import Region
+from pnp.preprocess.survey import telling_rows
 from pnp.scan import Scan
-
-BAND = 8  # rows in the detector's middle, from which what holds for the whole scan is settled
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +21,7 @@ class Stepping:
 
     scan: Scan
     region: Region
+    band: range  # the rows from which what holds for the whole scan is settled
     phases: NDArray[np.float64]  # (view, step), radians
     flat_phases: NDArray[np.float64]  # (step,)
     exposures: float  # that each flat is the mean of
@@ -33,11 +33,6 @@ class Stepping:
     def flats(self, rows: range) -> NDArray[np.float32]:
         """(series, step, row, column)."""
         return _above_dark(self.scan, self.region, "flats", rows)
-
-
-def middle_band(region: Region) -> range:
-    start = max((len(region.rows) - BAND) // 2, 0)
-    return range(len(region.rows))[start : start + BAND]
 
 
 def stepping(scan: Scan, region: Region, options: GratingOptions, notes: list[str]) -> Stepping:
@@ -55,7 +50,8 @@ def stepping(scan: Scan, region: Region, options: GratingOptions, notes: list[st
             "with a series of 3 or more steps; the views need as many, or one exposure each."
         )
     given = scan.step_phases if options.step_phases is None else np.deg2rad(options.step_phases)
-    flats = torch.from_numpy(_above_dark(scan, region, "flats", middle_band(region))).flatten(2)
+    band = telling_rows(scan.projections, region)
+    flats = torch.from_numpy(_above_dark(scan, region, "flats", band)).flatten(2)
     if given is not None and (steps > 1 or given.shape == shape[-3:-2]):
         flat_phases = checked_phases(given, views, shape[-3])[0]
     else:
@@ -71,7 +67,7 @@ def stepping(scan: Scan, region: Region, options: GratingOptions, notes: list[st
         phases = flat_phases[0] + 2 * np.pi * (options.advance or 0) * numbers[:, None]
         if options.advance is None:
             notes.append("The grating was taken to stand still at the flats' first step; --advance says otherwise.")
-    return Stepping(scan, region, phases, flat_phases, find_exposures(flats, flat_phases))
+    return Stepping(scan, region, band, phases, flat_phases, find_exposures(flats, flat_phases))
 
 
 def _above_dark(scan: Scan, region: Region, name: str, rows: range) -> NDArray[np.float32]:
@@ -80,3 +76,12 @@ def _above_dark(scan: Scan, region: Region, name: str, rows: range) -> NDArray[n
     if scan.darks is not None:
         frames -= mean_frame(region.read(scan.darks, rows).reshape(-1, *frames.shape[2:]))[0]
     return frames
+
+
+def phase_sign(scan: Scan, options: GratingOptions, absorption: NDArray[np.float32], factor: float) -> int:
+    """What the retrieved phase is multiplied by, given its `factor` over the absorption's slope."""
+    if options.negate_phase is not None:
+        return -1 if options.negate_phase else 1
+    # Against water, absorption and phase can have opposite signs. Only an object in air fixes the sign.
+    low, high = np.quantile(absorption, (0.02, 0.98))
+    return -1 if (factor if factor and low > -0.25 * high else scan.sensitivity or 1) < 0 else 1

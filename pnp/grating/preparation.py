@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from pnp.config import Config
 from pnp.config.grating import Signal
 from pnp.grating.drift import air_columns, view_offsets
-from pnp.grating.frames import Stepping, middle_band, stepping
+from pnp.grating.frames import Stepping, phase_sign, stepping
+from pnp.grating.oneshot import OneShot, survey_one_shot
 from pnp.grating.retrieval import retrieve
 from pnp.grating.unwrapping import phase_per_slope, unwrap
 from pnp.preprocess import repair
 from pnp.preprocess.center import find_center
 from pnp.preprocess.noise import noise_scale
 from pnp.preprocess.region import Region, around_circle, detector_region
+from pnp.preprocess.rings import remove_stripes
 from pnp.scan import Measurements, Scan
 
 Floats = NDArray[np.float32]
@@ -41,6 +43,7 @@ class Survey:
     sign: int  # of the retrieved phase
     guide: float  # the phase for a unit slope of the absorption, or 0 to leave it wrapped
     remove_spots: bool
+    remove_rings: bool
     notes: tuple[str, ...]
 
 
@@ -51,14 +54,18 @@ def prepare(scan: Scan, options: Config | None = None) -> Measurements:
     return replace(measured, notes=found.notes + measured.notes)
 
 
-def survey(scan: Scan, options: Config) -> Survey:
+def survey(scan: Scan, options: Config) -> Survey | OneShot:
     """Find the steps, the noise level, the drift, the phase's sign and guide, and the axis."""
     notes: list[str] = []
     region, signal = detector_region(scan, options), options.signal or "phase"
     slices, frames = region.slices(options.slices), stepping(scan, region, options, notes)
+    sensitivity = options.sensitivity or scan.sensitivity
+    if signal == "phase" and sensitivity is None:
+        notes.append("No sensitivity is known, so the phase coefficients are relative; give it with --sensitivity.")
     if frames.phases.shape[1] == 1:
-        raise ValueError("With one exposure a view nothing can be retrieved; only one-shot reconstruction applies.")
-    sinograms, order = _sinograms(frames, middle_band(region)), around_circle(region.geometry.angles)[0]
+        return survey_one_shot(frames, options, notes)
+
+    sinograms, order = _sinograms(frames, frames.band), around_circle(region.geometry.angles)[0]
     gain = noise_scale(sinograms["absorption"][0][order], 1 / sinograms["absorption"][1][order]) ** 2
     absorption, variance = _filled(sinograms["absorption"], order)
     if signal != "absorption" and np.isnan(sinograms[signal][0]).all():
@@ -70,22 +77,15 @@ def survey(scan: Scan, options: Config) -> Survey:
     phase = sinograms["phase"][0] - offsets["phase"]
     factor, explained = phase_per_slope(*map(torch.from_numpy, (phase, absorption, gain * variance)))
     factor *= explained > CONVINCING
-    # Against water, absorption and phase can have opposite signs. Only an object in air fixes the sign.
-    in_air = np.quantile(absorption, 0.02) > -0.25 * np.quantile(absorption, 0.98)
-    sensitivity = options.sensitivity or scan.sensitivity
-    sign = -1 if (sensitivity or 1) < 0 else 1
-    if options.negate_phase is not None:
-        sign = -1 if options.negate_phase else 1
-    elif in_air and sign * factor < 0:
-        sign = -sign
-        notes.append("The phase was negated, since the grating seems to step the other way.")
-    if signal == "phase" and sensitivity is None:
-        notes.append("No sensitivity is known, so the phase coefficients are relative; give it with --sensitivity.")
+    sign = phase_sign(scan, options, absorption, factor)
+    if signal == "phase" and sign < 0:
+        notes.append("The phase was negated, for a grating that steps the other way; --no-negate-phase keeps it.")
     if signal == "phase" and options.unwrap and not factor:
         notes.append("The absorption does not resemble the phase, so any wraps were left as they are.")
 
     if options.center is None and scan.center is None:
         region = region.with_center(region.columns.start + find_center(absorption, region.geometry))
+        notes.append(f"The rotation axis was found at column {region.center:.2f}.")
     return Survey(
         frames=frames,
         region=region,
@@ -97,12 +97,15 @@ def survey(scan: Scan, options: Config) -> Survey:
         sign=sign,
         guide=factor if options.unwrap else 0,
         remove_spots=options.remove_spots,
+        remove_rings=options.remove_rings,
         notes=tuple(notes),
     )
 
 
-def measure(found: Survey, slices: range) -> Measurements:
+def measure(found: Survey | OneShot, slices: range) -> Measurements:
     """The surveyed signal in the rows that these slices need."""
+    if isinstance(found, OneShot):
+        return found.fit(slices).measurements[found.options.signal or "phase"]
     region, order = found.region, around_circle(found.region.geometry.angles)[0]
     rows, adjacent = region.rows_for(slices), repair.adjacent_views(order)
     read = range(max(rows.start - repair.SPOT_ROWS, 0), min(rows.stop + repair.SPOT_ROWS, len(region.rows)))
@@ -123,6 +126,8 @@ def measure(found: Survey, slices: range) -> Measurements:
         values = found.sign * _unwrapped(sinograms, found, order)
     else:
         values = _filled(sinograms[found.signal], order)[0]
+    if found.remove_rings:
+        remove_stripes(values, order, region.geometry.center)
     unusable = weights.size - np.count_nonzero(weights)
     note = (
         f"{unusable} of {weights.size} samples were filled in and given no weight: dead pixels, dead gratings, spots."

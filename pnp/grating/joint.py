@@ -1,0 +1,78 @@
+"""The data term of a one-shot scan: absorption and phase, fitted together to the counts."""
+
+from collections.abc import Callable
+
+import torch
+
+from operators.absorption import Absorption
+from operators.geometry import CircularGeometry
+from operators.grid import Grid
+from operators.padding import covering_grid
+from operators.phase import DifferentialPhase
+from pnp.grating.exposures import Exposures, first_guess
+from pnp.solvers.least_squares import LeastSquares
+from pnp.solvers.term import DataTerm
+
+
+class _Channel(LeastSquares):
+    """One volume's least-squares model of the likelihood. Its data move as the estimate does."""
+
+    def project(self, volume: torch.Tensor) -> torch.Tensor:
+        return self._A(volume)
+
+    def slope(self, correction: torch.Tensor) -> torch.Tensor:
+        """The gradient at an estimate whose sinogram is short of the data by `correction`."""
+        self.applications += 1
+        return self._A.T(correction * -self._weights)
+
+    def step(self, correction: torch.Tensor, target: torch.Tensor, penalty: float) -> torch.Tensor:
+        """`prox`, with data that are `correction` above the last estimate's sinogram."""
+        self._slope = self.slope(correction)
+        return self.prox(target, penalty)
+
+
+class JointFit(DataTerm):
+    """The estimate is (channel, z, y, x): absorption, then phase. Each has its own scale and its own prior strength."""
+
+    doubt = "the fit to single exposures is not convex"
+
+    def __init__(self, exposures: Exposures, geometry: CircularGeometry, grid: Grid, sensitivity: float) -> None:
+        self._exposures = exposures
+        A = Absorption(geometry, grid)
+        whole = A.on(covering_grid(A, exposures.absorption_given(0)))
+        absorption, phase, self.factor = first_guess(exposures, whole)
+        self._sinograms, self.weights = [absorption, phase], exposures.weights(absorption)
+        operators = (A, DifferentialPhase(geometry, grid, sensitivity))
+        self._channels = [
+            _Channel(*each, grid=whole.grid) for each in zip(operators, self.data(), self.weights, strict=True)
+        ]
+        self._sinograms = [channel.project(channel.start) for channel in self._channels]
+        self.axes = self._channels[0].axes
+        self.start = torch.stack([channel.start for channel in self._channels])
+        self.noise = torch.stack([channel.noise for channel in self._channels])
+
+    def data(self) -> list[torch.Tensor]:
+        """The two sinograms that the counts amount to, given the current estimate."""
+        corrections = self._exposures.corrections(*self._sinograms)
+        return [each + change for each, change in zip(self._sinograms, corrections, strict=True)]
+
+    def prox(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
+        """A Fisher-scoring step for each volume in turn."""
+        volumes = []
+        for index, channel in enumerate(self._channels):
+            volumes.append(channel.step(self._exposures.corrections(*self._sinograms)[index], target[index], penalty))
+            self._sinograms[index] = channel.project(volumes[index])
+        self.applications = sum(channel.applications for channel in self._channels)
+        return torch.stack(volumes)
+
+    def gradient(self, estimate: torch.Tensor) -> torch.Tensor:
+        corrections = self._exposures.corrections(*map(_Channel.project, self._channels, estimate))
+        return torch.stack(list(map(_Channel.slope, self._channels, corrections)))
+
+    def safe_step(self, floor: float) -> Callable[[torch.Tensor], torch.Tensor]:
+        # The two volumes compete for one count, and the phase's curvature reaches twice its mean.
+        steps = [channel.safe_step(floor) for channel in self._channels]
+        return lambda gradient: torch.stack([step(part) for step, part in zip(steps, gradient, strict=True)]) / 3
+
+    def volume(self, estimate: torch.Tensor) -> torch.Tensor:
+        return self._channels[0].volume(estimate)

@@ -148,15 +148,17 @@ def _from_seam(sinogram: _Sinogram) -> float | None:
     peaks = np.flatnonzero((score == ndimage.maximum_filter1d(score, columns // 8)) & (score > 0.5 * score.max()))
     best, merit = None, 0.0
     for guess in peaks[np.argsort(-score[peaks])[:4]] / 2:
+        breadth = min(guess, columns - 1 - guess) ** 0.3  # a narrow overlap can agree by chance
+        if breadth <= merit:
+            continue
         views, kept = samples, angles
         if sinogram.focal:
             reach = min(guess, columns - 1 - guess) / sinogram.focal
             kept = np.linspace(angles[0] + reach, angles[-1] - reach, len(angles))
             views = sinogram.parallel(kept, guess)[0]
         found = seam_center(views, kept, guess, -1 if sinogram.differential else 1)
-        weighed = found.agreement * min(guess, columns - 1 - guess) ** 0.3
-        if found.error < MAX_ERROR and found.agreement > MIN_MATCH and weighed > merit:
-            best, merit = sinogram.column(found.center, guess), weighed
+        if found.error < MAX_ERROR and found.agreement > MIN_MATCH and found.agreement * breadth > merit:
+            best, merit = sinogram.column(found.center, guess), found.agreement * breadth
     return best
 
 

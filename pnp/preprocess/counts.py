@@ -11,9 +11,10 @@ from pnp.preprocess import repair
 from pnp.preprocess.references import LARGEST_COUNT, dead_pixels, mean_frame, stuck_pixels
 from pnp.preprocess.region import Region, around_circle
 from pnp.scan import Frames
-from pnp_runtime.threads import run_tasks
 
 Floats = NDArray[np.float32]
+
+BRIDGE = 2  # a dead row is filled from live ones up to this far away
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +47,7 @@ class Counts:
 
 def correct_counts(source: Source, rows: range) -> Counts:
     """The transmission in these rows of the region. It does not depend on which other rows are asked for."""
-    halo = repair.SPOT_ROWS
+    halo = repair.SPOT_ROWS + BRIDGE
     read = range(max(rows.start - halo, 0), min(rows.stop + halo, len(source.region.rows)))
     inner = slice(rows.start - read.start, rows.stop - read.start)
     transmission, beam, dark_variance = normalise(source, read)
@@ -62,7 +63,7 @@ def correct_counts(source: Source, rows: range) -> Counts:
     live = np.flatnonzero(measured.any((0, 2)))
     for row in np.setdiff1d(np.arange(len(read)), live):  # a dead row takes the mean of the nearest live ones
         distance = np.abs(live - row)
-        if distance.min(initial=halo + 1) <= halo:
+        if distance.min(initial=halo) <= BRIDGE:
             transmission[:, row] = transmission[:, live[distance == distance.min()]].mean(1)
     return Counts(
         transmission=np.ascontiguousarray(transmission[:, inner]),
@@ -99,7 +100,7 @@ def normalise(source: Source, rows: range) -> tuple[Floats, Floats, Floats]:
             frame /= flat * np.float32(source.brightness[view])
             frame[np.abs(frame) > LARGEST_COUNT] = np.nan
 
-    run_tasks(task, len(raw))
+    repair.each_view(task, transmission)
     beam = np.nan_to_num(flats.mean(0), nan=1) * np.float32(np.median(source.brightness))
     return transmission, beam, dark_variance
 

@@ -7,7 +7,6 @@ from scipy.special import factorial
 
 from pnp.preprocess import repair
 from pnp.preprocess.counts import Counts
-from pnp_runtime.threads import run_tasks
 
 Floats = NDArray[np.float32]
 
@@ -37,7 +36,7 @@ def line_integrals(counts: Counts, order: NDArray[np.intp]) -> tuple[Floats, Flo
         weights[view] *= counts.measured[view]
         np.negative(np.log(values[view], out=values[view]), out=values[view])
 
-    run_tasks(task, len(values))
+    repair.each_view(task, values)
     if np.isnan(values.min()):
         repair.fill(values, order, blank=0)
     return values, weights

@@ -67,8 +67,8 @@ def _quiet_level(squares: NDArray[Any]) -> float | None:
     live = blocks[np.count_nonzero(blocks, axis=1) > 0.75 * size]  # padding and masks have no noise
     if len(live) < 0.1 * len(blocks):
         return 0.0
-    means = live.mean(1)
-    level = np.quantile(means, 0.1)
+    means = np.minimum(live.mean(1), 6 * np.median(live, axis=1))  # noise has 2.2 for this ratio; edges have more
+    level = np.quantile(means, 0.15)
     for _ in range(6):
-        level = means[means <= 1.5 * level].mean()
-    return float(1.04 * level)  # for the noisiest blocks, which the cut leaves out
+        level = means[means <= 1.8 * level].mean()
+    return float(1.02 * level)  # for the noisiest blocks, which the cut leaves out

@@ -1,5 +1,7 @@
 """Find faulty samples in (view, row, column) float32 arrays, and fill them in. A faulty sample is marked as NaN."""
 
+from collections.abc import Callable
+
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,12 @@ SPOT_COLUMNS = 4  # or for this many more columns
 SPOT_SIGMAS = 5.0
 SPOT_CONTRAST = 0.1  # a spot is at least this much brighter than its surroundings
 DIM_PHOTONS = 10.0  # beside a sample this dim, no counts at all is a fair measurement
+
+
+def each_view(task: Callable[[int], object], values: Floats) -> None:
+    """Call `task` for each view, on all cores unless frames are so small that threads would wait for each other."""
+    batch = 1 if values[0].size > 4096 else len(values)
+    run_tasks(lambda index: [task(view) for view in range(index * batch, (index + 1) * batch)], len(values) // batch)
 
 
 def adjacent_views(order: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -31,7 +39,7 @@ def mark_spots(transmission: Floats, photon: Floats, floor: Floats, adjacent: ND
         before, after = transmission[adjacent[view, 0]], transmission[adjacent[view, 1]]
         _mark_spots(transmission[view], before, after, photon, floor, marked[view])
 
-    run_tasks(task, len(marked))
+    each_view(task, marked)
     return marked
 
 
@@ -116,7 +124,7 @@ def mark_dropouts(transmission: Floats, photon: Floats, floor: Floats) -> None:
     dead = ~(transmission > 0).any(0)
     transmission[:, dead], empty[:, dead] = np.nan, False
     opaque = (empty[..., 1:] & empty[..., :-1]).any(2).mean(0) > 0.5  # rows in which most views have such a shadow
-    run_tasks(lambda view: _mark_dropouts(transmission[view], photon, floor, opaque), len(transmission))
+    each_view(lambda view: _mark_dropouts(transmission[view], photon, floor, opaque), transmission)
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
@@ -142,7 +150,7 @@ def fill(values: Floats, order: NDArray[np.intp], blank: float) -> NDArray[np.bo
     Values come from the columns on either side, or else from the views on either side, or else are `blank`.
     """
     measured = np.empty(values.shape, np.bool_)
-    run_tasks(lambda view: _fill_lines(values[view], measured[view]), len(values))
+    each_view(lambda view: _fill_lines(values[view], measured[view]), values)
     for row in np.flatnonzero(np.isnan(values[:, :, 0]).any(0)):
         lines = np.ascontiguousarray(values[order, row].T)
         _fill_lines(lines, np.empty(lines.shape, np.bool_))

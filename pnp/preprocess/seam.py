@@ -51,7 +51,7 @@ def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) ->
         coupled = np.zeros(len(frequency), complex)
         for band in bands:
             last, first = np.split(_spectra(band.views, center, size)[:, band.frequencies], 2)
-            terms = -2 * sign * (last * (band.coupling @ first)).sum(0)
+            terms = -2 * sign * (last * np.einsum("ij,jf->if", band.coupling, first)).sum(0)
             coupled[band.frequencies] = terms / (1 + band.phase_error**2 * np.abs(terms).sum())
         likelihood = fft.irfft(coupled, 16 * size) * 8 * size  # of the axis at each 32nd of a column
         near = np.arange(32 * max(center - half / 4, 2), 32 * min(center + half / 4, columns - 3)).astype(int)
@@ -71,7 +71,7 @@ def _spectra(views: NDArray[Any], center: float, size: int) -> NDArray[Any]:
     columns = views.shape[1]
     half = min(center, columns - 1 - center) + 0.5
     window = np.sin(np.pi / 2 * np.clip((1 - np.abs(np.arange(columns) - center) / half) / 0.3, 0, 1)) ** 2
-    return fft.rfft(((views - (views @ window).mean() / window.sum()) * window).astype(np.float32), size)
+    return fft.rfft((views - float(np.average(views.mean(0), weights=window))) * window.astype(np.float32), size)
 
 
 def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, center: float) -> _Band:
@@ -91,7 +91,8 @@ def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, cen
     for side in (slice(groups), slice(groups, None)):
         eigenvalues, vectors = np.linalg.eigh(covariances[:, side, side])
         variances = eigenvalues[:, None] + NOISES[:, None]
-        power = (np.abs(vectors.swapaxes(1, 2) @ spectra[side]) ** 2).mean(2)
+        scatter = np.einsum("if,jf->ij", spectra[side], spectra[side].conj()).real / spectra.shape[1]
+        power = (vectors * (scatter @ vectors)).sum(1)
         misfit += (power[:, None] / variances).mean(2) / 2
         volume += np.log(variances).mean(2) / 2
     misfit += 1e-30

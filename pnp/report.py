@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ SWEEP = 3  # panels on each side of the picture
 TRIAL_SLICES = 8
 TRIAL_WIDTH = 192  # the solver is timed on a slab binned to this; its work grows with the number of voxels
 PROGRAM_BYTES = 0.43e9
-PEAK_BYTES = {"fbp": (5, 26), "solver": (90, 28)}  # for each voxel and each sample, fitted to measured peaks
+PEAK_BYTES = {"fbp": (5, 26), "solver": (110, 28)}  # for each voxel and each sample, fitted to measured peaks
 
 
 def contents(scan: Scan) -> dict[str, str]:
@@ -26,9 +27,8 @@ def contents(scan: Scan) -> dict[str, str]:
     shape = scan.projections.shape
     axes = ("views", "rows", "columns") if len(shape) == 3 else ("views", "steps", "rows", "columns")
     sizes = " x ".join(f"{count} {axis}" for count, axis in zip(shape, axes, strict=True))
-    facts = {
-        "Projections": f"{sizes}, {scan.projections.dtype}, {_bytes(math.prod(shape) * scan.projections.dtype.itemsize)}"
-    }
+    stored = _bytes(math.prod(shape) * scan.projections.dtype.itemsize)
+    facts = {"Projections": f"{sizes}, {scan.projections.dtype}, {stored}"}
     for name, frames in (("Flats", scan.flats), ("Darks", scan.darks)):
         facts[name] = "none" if frames is None else " x ".join(map(str, frames.shape[:-2]))
     facts["Angles"] = "unknown; give --angles"
@@ -100,7 +100,11 @@ def _middle(scan: Scan, config: Config, count: int) -> Config:
 def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
     """For each voxel, from the iterations of a small solve. Their median leaves out the time for compiling."""
     factor = -(-width // TRIAL_WIDTH)
-    coarse = {"binning": config.binning * factor, "slices": None, "size": config.size and -(-config.size // factor)}
+    coarse: dict[str, Any] = {
+        "binning": config.binning * factor,
+        "slices": None,
+        "size": config.size and -(-config.size // factor),
+    }
     coarse["voxel_size"] = config.voxel_size and config.voxel_size * factor
     small = _middle(scan, config.model_copy(update=coarse), config.depth)
     stamps = [time.perf_counter()]

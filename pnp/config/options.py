@@ -35,9 +35,9 @@ class Options(BaseModel):
     def to_toml(self) -> str:
         """A file that `load` reads back. Each setting has its help, and those at their defaults are commented out."""
         blocks = [f"format_version = {FORMAT_VERSION}"]
-        values = self.model_dump(mode="json")
-        for name, field in type(self).model_fields.items():
-            value = "" if values[name] is None else json.dumps(values[name], ensure_ascii=False)  # valid TOML too
+        for name, stored in self.model_dump(mode="json").items():
+            field = type(self).model_fields[name]
+            value = "" if stored is None else json.dumps(stored, ensure_ascii=False)  # valid TOML too
             comment = textwrap.fill(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
             blocks.append(f"{comment}\n{'# ' * (getattr(self, name) == field.default)}{name} = {value}".strip())
         return "\n\n".join(blocks) + "\n"

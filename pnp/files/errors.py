@@ -16,9 +16,13 @@ def blame(path: Path) -> Iterator[None]:
         yield
     except BadFile:
         raise
+    except (FileNotFoundError, PermissionError) as error:
+        if not error.filename:  # the name is in the message
+            raise
+        raise type(error)(f"{error.filename}: {error.strerror}.") from error
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
-            raise type(error)(f"{error.filename}: {error.strerror}.") from error
+            raise BadFile(f"{error.filename}: {error.strerror}.") from error
         cause = " ".join(str(error).split()) or type(error).__name__
         if type(error) is not ValueError:
             cause = f"it can't be read, and may be truncated or damaged ({cause})."

@@ -70,7 +70,7 @@ def store_views(views: Series, found: Found, others: list[Series]) -> None:
 def named_tiffs(name: str, folder: Path, found: Found) -> Frames:
     """The frames in the TIFF file, folder or pattern `name`."""
     if not (paths := tiff_files(_match(name, folder))):
-        raise ValueError(f"there is no dataset, .npy file or TIFF file {name}, here or in {folder}.")
+        raise ValueError(f"there is no dataset, or HDF5, .npy or TIFF file, {name}, here or in {folder}.")
     found.sources += paths
     return joined([ordered(key, group, folder).frames() for key, group in grouped(paths, folder).items()])
 

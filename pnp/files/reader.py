@@ -11,13 +11,13 @@ from pnp.files import hdf5
 from pnp.files.errors import blame, listed
 from pnp.files.exchange import read_exchange
 from pnp.files.folders import named_tiffs, read_folder, read_tiff_file
-from pnp.files.found import Found
+from pnp.files.found import Found, role
 from pnp.files.frames import arranged, picked, read_npy
 from pnp.files.matlab import read_matlab
 from pnp.files.nexus import read_nexus
 from pnp.files.nikon import read_nikon
 from pnp.files.settings import LAYOUT, applied, located
-from pnp.files.tree import Tree, find_projections
+from pnp.files.tree import Tree, find_projections, sibling
 from pnp.scan import Frames, Scan, check_size
 
 _USUAL_AXES = {1: "column", 2: "view,column", 3: "view,row,column", 4: "view,step,row,column"}
@@ -32,7 +32,7 @@ def read_scan(path: str | Path, options: ReadingOptions | None = None, **overrid
         _read(path, found)
         for key in {"flats", "darks"} - found.taken:
             if name := getattr(options, key):
-                found.fields[key] = _named_frames(name, path, found)
+                found.fields[key] = _named_frames(key, name, path, found)
         if options.flats:
             found.fields.pop("flat_positions", None)
         if options.angles and "angles" not in found.taken:
@@ -87,11 +87,21 @@ _READERS = {
 }
 
 
-def _named_frames(name: str, scan: Path, found: Found) -> Frames:
-    if not name.lower().endswith(".npy"):
+def _named_frames(key: str, name: str, scan: Path, found: Found) -> Frames:
+    """The flats or darks in a file of their own."""
+    path = located(name, scan)
+    if path.suffix.lower() == ".npy":
+        found.sources.append(path)
+        return read_npy(path)
+    if not path.is_file() or not h5py.is_hdf5(path):
         return named_tiffs(name, scan if scan.is_dir() else scan.parent, found)
-    found.sources.append(path := located(name, scan))
-    return read_npy(path)
+    with blame(path), hdf5.open_hdf5(path) as file:
+        tree = Tree(*hdf5.datasets(file), found)
+        stacks = tree.distinct(each for each in tree.arrays if len(tree.shape(each)) > 1)
+        choices = [each for each in stacks if role(each) == key] or stacks
+        if len(choices) != 1 or sibling(choices[0], "image_key") in tree.arrays:
+            raise ValueError(f"it must hold one stack of only {key}, but its images are {listed(choices)}.")
+        return tree.frames(choices[0])
 
 
 def _arrange(found: Found) -> None:

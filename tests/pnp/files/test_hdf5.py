@@ -63,6 +63,13 @@ def test_a_broken_heap_of_strings_does_not_hang(save):
         pnp.read_scan(path)
 
 
+def test_flats_and_darks_from_another_file(save, truth):
+    other, _ = save("exchange")
+    scan = pnp.read_scan(save("npy")[0], flats=other.name, darks=other)
+    np.testing.assert_array_equal([scan.flats, scan.darks], [truth.flats, truth.darks])
+    assert other in scan.sources
+
+
 def test_two_entries_need_a_choice(save, truth):
     path, _ = save("nxtomo")
     with h5py.File(path, "r+") as file:

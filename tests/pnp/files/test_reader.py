@@ -19,6 +19,38 @@ def test_one_scan_reads_the_same_from_every_format(saved, truth):
     assert (*scan.pixel_size, scan.source_to_axis, scan.source_to_detector) == pytest.approx((0.5, 0.5, 24, 48))
 
 
+def test_one_scan_gives_the_same_volume_from_every_format(saved, truth):
+    config = pnp.Config(method="fbp", center=23.5, **saved[1])
+    arrays = pnp.Scan(projections=truth.counts, flats=truth.flats, angles=np.deg2rad(truth.degrees), **truth.geometry)
+    expected = pnp.reconstruct(arrays, pnp.Config(method="fbp", center=23.5)).volume
+    volume = pnp.reconstruct(pnp.read_scan(saved[0], config), config).volume
+    np.testing.assert_allclose(volume, expected, atol=1e-4 * expected.max())
+
+
+def test_any_reading_options_give_a_finite_volume_or_one_line(saved, request):
+    choices = {
+        "projections": ["", "*", "exchange/theta", "a", "ct.who"],
+        "flats": ["nothing", "*.tif", "exchange/data", "d", "theta.npy"],
+        "darks": ["*.tif", "exchange/data_white", "flat.npy"],
+        "axes": ["row,view,column", "view,column", "column,step,view", "view,step,row,column"],
+        "steps": [1, 2, 5, 36],
+        "angles": ["0:0", "90:-90", "1:1.2.3", "0:99999", "exchange/data", "scan.npy"],
+        "angle_unit": ["radians", "degrees"],
+        "reverse_rotation": [True, False],
+        "pixel_size": [1e-6, 50],
+        "source_to_axis": [0.1, 1e6],
+    }
+    rng = np.random.default_rng(list(request.node.name.encode()))
+    for key in rng.choice(list(choices), 4, replace=False).tolist():
+        options = saved[1] | {key: choices[key][rng.integers(len(choices[key]))]}
+        try:
+            volume = pnp.reconstruct(pnp.read_scan(saved[0], **options), pnp.Config(method="fbp", center=1)).volume
+        except (ValueError, OSError) as error:
+            assert "\n" not in str(error) and "damaged" not in str(error), options
+        else:
+            assert np.isfinite(volume).all(), options
+
+
 def test_frames_index_like_an_array_in_any_process(saved, truth):
     frames = pickle.loads(pickle.dumps(pnp.read_scan(saved[0], **saved[1]).projections))
     for index in np.s_[-1, 3:30:4, ::-1, 5:5], np.s_[[7, 1, 2, 7], 1:, 3::5], np.s_[..., 21], np.s_[4, 2, ::-3]:

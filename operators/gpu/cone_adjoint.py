@@ -28,7 +28,7 @@ def table_shape(plane: Plane) -> tuple[int, int, int]:
     closest = (depths[:, 2] - np.abs(depths[:, :2]) @ [(nx - 1) / 2, (ny - 1) / 2]).min()
     most = int(plane.slice_in_rows / closest + 0.01) + 1
     width = columns + SPARE_RAYS
-    pitch = width + (3 - width) % 16  # so that neighbouring rows and counts fall in different banks of the cache
+    pitch = width + (4 - width) % 16  # so that neighbouring rows and counts fall in different banks of the cache
     return rows + most + 1, most + 1, pitch
 
 

@@ -24,7 +24,7 @@ from operators.gpu.primitives import (
     store_pairs,
 )
 
-SINGLE, BUNDLED = bundles.Bundles(8, 8, 1, 8, 8, 16), bundles.Bundles(2, 8, 4, 8, 16, 8)
+SINGLE, BUNDLED = bundles.Bundles(4, 8, 1, 8, 16, 16, 64), bundles.Bundles(2, 8, 4, 8, 16, 8)
 
 
 class Forward:

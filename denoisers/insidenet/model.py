@@ -28,8 +28,7 @@ class INSIDEnet(Network):
     def __init__(self) -> None:
         super().__init__()
         self.generators = nn.Parameter(0.012 * torch.randn(SCALES, LAYERS, COEFFICIENTS, COEFFICIENTS))
-        start = torch.tensor(self.first_thresholds).log()
-        self.log_thresholds = nn.Parameter(start[:, None, None].repeat(1, LAYERS, COEFFICIENTS))
+        self.log_thresholds = _per_coefficient(self.first_thresholds)
         self._cached: tuple[list[torch.Tensor], list[list[Layers]]] | None = None
 
     def start_as_published(self) -> None:
@@ -97,13 +96,13 @@ class NonexpansiveINSIDEnet(INSIDEnet):
 
     def __init__(self) -> None:
         super().__init__()
-        self.log_prior_factors = nn.Parameter(torch.full_like(self.log_thresholds, 0.5))
-        self.log_guide_scales = nn.Parameter(torch.full_like(self.log_thresholds, 0.5))  # halves a threshold; in sigmas
+        self.log_prior_extras = _per_coefficient((0.1, 0.02, 0.01, 0.005))  # added to the thresholds
+        self.log_guide_scales = _per_coefficient((0.3, 0.15, 0.1, 0.05))  # a guide this strong halves a threshold
 
     def layers(self) -> list[list[Layers]]:
         transforms = self.transforms()
         plain = _folded(transforms, self.thresholds())
-        prior = _folded(transforms, _bounded_exp(self.log_thresholds + self.log_prior_factors))
+        prior = _folded(transforms, self.thresholds() + _bounded_exp(self.log_prior_extras))
         guiding = (transforms / _bounded_exp(self.log_guide_scales)[..., None]).mT.float().contiguous()
         return [list(map(Layers, plain)), [Layers(a, guiding=b) for a, b in zip(prior, guiding, strict=True)]]
 
@@ -142,6 +141,11 @@ class GatedINSIDEnet(INSIDEnet):
         coarse = 2 * F.avg_pool2d(_blur(images - noise), 2, ceil_mode=True)
         low = F.interpolate(self.noise(coarse, coarse, stages[1:])[:, None] / 2, scale_factor=2)
         return noise + _blur(low[:, 0, : images.shape[1], : images.shape[2]])
+
+
+def _per_coefficient(by_scale: tuple[float, ...]) -> nn.Parameter:
+    """The logarithms of sizes in sigmas, shaped (scale, layer, coefficient)."""
+    return nn.Parameter(torch.tensor(by_scale).log()[:, None, None].repeat(1, LAYERS, COEFFICIENTS))
 
 
 def _bounded_exp(logarithms: torch.Tensor) -> torch.Tensor:

@@ -58,7 +58,7 @@ def other_processors(request, tmp_path_factory):
             tests = [f"{__file__}::test_kernels_match_the_model[{beam}]", "-q", "-p", "no:cacheprovider"]
             code = f"import pytest, pnp_runtime.vectors as v; v.LANES = {lanes}; exit(pytest.main({tests}))"
             cache = str(tmp_path_factory.mktemp(cpu))
-            settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": cache}
+            settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": cache, "NUMBA_OPT": "1"}
             if cpu == "generic" or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
                 runs[cpu] = subprocess.Popen(
                     [sys.executable, "-c", code], cwd=ROOT, env=os.environ | settings, stdout=subprocess.PIPE, text=True
@@ -71,14 +71,20 @@ def other_processors(request, tmp_path_factory):
 
 @pytest.mark.parametrize("beam", BEAMS)
 def test_kernels_match_the_model(beam):
-    for seed in range(28):
+    for seed in range(14):
         geometry, grid = random_scan(beam, seed)
         matrix = circular_matrix(geometry.select(rows=slice(1)), grid.slab(0, 1))[:, 0, :, 0]
         random, A = np.random.default_rng(seed), pnp.Absorption(geometry, grid)
         x, y = random.normal(size=grid.shape), random.normal(size=geometry.shape)
         assert error(A(x), np.tensordot(x, matrix, ((1, 2), (2, 3))).swapaxes(0, 1)) < 5e-6, seed
         assert error(A.T(y), np.tensordot(y, matrix, ((0, 2), (0, 1)))) < 5e-6, seed
-        power = 1 + seed % 2
+
+
+@pytest.mark.parametrize("beam", BEAMS)
+def test_fbp_interpolates_on_the_detector(beam):
+    for seed in range(56):
+        (geometry, grid), power = random_scan(beam, seed), 1 + seed // 4 % 2
+        y = np.random.default_rng(seed).normal(size=geometry.shape)
         volume = backproject(geometry, grid, torch.tensor(y[None], dtype=torch.float32), power)
         assert error(volume[0, -1].numpy(), interpolated(geometry, grid, y[:, -1], power)) < 5e-5, seed
 

@@ -12,17 +12,20 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+intrinsic: Any = extending.intrinsic  # numba's own annotation counts the typing context as a caller's argument
+
+_CHOSEN = vars(config)["CPU_FEATURES"]
+_FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 # NEON and SSE hold eight lanes in two registers, so kernels only ever meet 8 or 16.
 LANES = 16 if "+avx512f" in _FEATURES else 8
 
 _INT = ir.IntType(32)
-_ELEMENTS = {types.float32: ir.FloatType(), types.int32: _INT, types.boolean: ir.IntType(1)}
+_ELEMENTS: dict[Any, Any] = {types.float32: ir.FloatType(), types.int32: _INT, types.boolean: ir.IntType(1)}
 
 
 class Vector(types.Type):
@@ -230,8 +233,9 @@ def _assemble(builder: Any, kind: Vector, indices: Any, fetch: Callable[[Any], A
     return result
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, target: Any) -> Any:
-    """A pointer to a `target`, a vector or one element, at a flat offset."""
+def _address(context: Any, builder: Any, kind: Any, place: Any, target: Any) -> Any:
+    """A pointer to a `target`, a vector or one element, at the `place` (array, flat offset)."""
+    array, offset = place
     if kind.layout != "C":
         raise TypeError(f"Vectors need a C-contiguous array, not {kind}.")
     fields = context.make_array(kind)(context, builder, array)
@@ -248,7 +252,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     kind = Vector(array.dtype)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values, kind.llvm), align=4, typ=kind.llvm)
+        return builder.load(_address(context, builder, array, values, kind.llvm), align=4, typ=kind.llvm)
 
     return kind(array, types.intp), generate
 
@@ -258,7 +262,7 @@ def element(_: Any, array: Any, offset: Any) -> Any:
     """`array.flat[offset]`, without numba's test for a negative index."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values, context.get_data_type(array.dtype)))
+        return builder.load(_address(context, builder, array, values, context.get_data_type(array.dtype)))
 
     return array.dtype(array, types.intp), generate
 
@@ -270,7 +274,7 @@ def splat_four(_: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         quad = ir.VectorType(_ELEMENTS[array.dtype], 4)
-        four = builder.load(_address(context, builder, array, *values, quad), align=4, typ=quad)
+        four = builder.load(_address(context, builder, array, values, quad), align=4, typ=quad)
         tiled = _in_register(builder, _shuffle(builder, four, four, [lane % 4 for lane in range(LANES)]))
         splats = [_shuffle(builder, tiled, tiled, [lane // 4 * 4 + i for lane in range(LANES)]) for i in range(4)]
         return context.make_tuple(builder, kind, splats)
@@ -283,7 +287,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     """`array.flat[offset : offset + LANES] = vector`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, array, *values[:2], vector.llvm), align=4)
+        builder.store(values[2], _address(context, builder, array, values[:2], vector.llvm), align=4)
 
     return types.void(array, types.intp, Vector(array.dtype)), generate
 
@@ -293,7 +297,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching the cache line of `array.flat[offset]`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        address = _address(context, builder, array, *values, ir.IntType(8))
+        address = _address(context, builder, array, values, ir.IntType(8))
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))  # read, to L2, data
 
     return types.void(array, types.intp), generate
@@ -307,7 +311,7 @@ def gather(_: Any, array: Any, offset: Any, indices: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         def fetch(index: Any) -> Any:
             place = builder.add(values[1], builder.sext(index, values[1].type))
-            return builder.load(_address(context, builder, array, values[0], place, kind.llvm.element))
+            return builder.load(_address(context, builder, array, (values[0], place), kind.llvm.element))
 
         return _assemble(builder, kind, values[2], fetch)
 
@@ -320,17 +324,18 @@ def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, target_
     kind = Vector(source.dtype).llvm
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        def row(array_kind: Any, array: Any, first: Any, step: Any, index: int) -> Any:
+        def row(array_kind: Any, rows: Any, index: int) -> Any:
+            array, first, step = rows
             offset = builder.add(first, builder.mul(step, step.type(index)))
-            return _address(context, builder, array_kind, array, offset, kind)
+            return _address(context, builder, array_kind, (array, offset), kind)
 
-        rows = [builder.load(row(source, *values[:3], i), align=4, typ=kind) for i in range(LANES)]
+        rows = [builder.load(row(source, values[:3], i), align=4, typ=kind) for i in range(LANES)]
         for bit in (1 << power for power in range(LANES.bit_length() - 1)):  # swap this bit of row and lane
             low = [LANES + lane - bit if lane & bit else lane for lane in range(LANES)]
             orders = (low, [lane + bit for lane in low])
             rows = [_shuffle(builder, rows[i & ~bit], rows[i | bit], orders[bool(i & bit)]) for i in range(LANES)]
         for i, value in enumerate(rows):
-            builder.store(value, row(target, *values[3:], i), align=4)
+            builder.store(value, row(target, values[3:], i), align=4)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 

@@ -59,7 +59,7 @@ class PlanarProjector:
         """The maps, views and lengths of the rays that cross the lines along x, and of those that cross along y."""
         by_angle, steep = np.argsort(self._geometry.angles % (2 * np.pi)), self._per_x >= self._per_y
         return [
-            (self._maps.take(axes, axis=1), by_angle[rays.any(1)[by_angle]], self._lengths * rays)
+            (self._maps.take(axes, axis=1), by_angle[rays[by_angle].any(1)], self._lengths * rays)
             for rays, axes in ((steep, [0, 1, 2, 3, 4, 5]), (~steep, [1, 0, 2, 4, 3, 5]))
         ]
 

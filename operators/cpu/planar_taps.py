@@ -39,8 +39,9 @@ PAD = MAX_WINDOWS * LANES + MAX_TAPS
 LISTED = 4  # taps for each step that a stack's list holds
 
 # Without the runtime there is no reference counting in the loops; the kernels allocate nothing.
-kernel: Any = partial(njit, nogil=True, cache=True, error_model="numpy", _nrt=False)
-inline: Any = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_compile: Any = partial(njit, error_model="numpy", _nrt=False)
+kernel = partial(_compile, nogil=True, cache=True)
+inline = _compile(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Taps(NamedTuple):

@@ -1,7 +1,7 @@
 """Tables I to IV of Choi's "Self-supervised Projection Denoising for Low-Dose Cone-Beam CT", on the head phantom.
 
 python benchmarks/noise2self.py --device cuda      # the paper's full size, with the time that the default takes
-python benchmarks/noise2self.py --rows 32 --methods default,short-paper,bm3d
+python benchmarks/noise2self.py --scale 2 --rows 24 --methods default,tiny-paper,bm3d
 """
 
 import argparse
@@ -22,8 +22,9 @@ SSIM_VIEWS, SSIM_SLICES = 8, 16  # spread evenly; PSNR takes all
 RECIPES = {
     "default": {},
     "paper": {"method": "paper"},
-    # What two processor cores can afford of it.
-    "short-paper": {"method": "paper", "channels": 16, "blocks": 3, "crop": 48, "steps": 600, "learning_rate": 2e-3},
+    # What ten seconds of a GPU, and half a minute of a processor, can afford of it.
+    "short-paper": {"method": "paper", "channels": 32, "blocks": 4, "crop": 192, "steps": 1500, "learning_rate": 1e-3},
+    "tiny-paper": {"method": "paper", "channels": 16, "blocks": 2, "crop": 32, "steps": 800, "learning_rate": 3e-3},
 }
 
 

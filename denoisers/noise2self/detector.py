@@ -8,8 +8,8 @@ import torch
 
 from denoisers.training import draw_corners, windows
 
-TILE = 256  # pixels whose variance is judged together
-TILES = 4096
+TILE = 64  # pixels whose variance is judged together
+TILES = 8192
 CORRELATED = 0.04  # pixels whose noise correlates by less count as independent
 FARTHEST = 4  # pixels; the widest correlation that is looked for
 # The orders of the differences along the views and along the columns, the latter between pixels that share no noise.
@@ -54,9 +54,12 @@ class DetectorNoise:
         return (self.beam / beam).sqrt()
 
     def restore(self, stabilised: torch.Tensor, beam: torch.Tensor) -> torch.Tensor:
-        """The mean of the frames whose stabilised mean this is. Their variance adds a quarter of a photon."""
+        """The mean of the frames whose stabilised mean this is."""
         slope, root = self._anscombe()
-        return self.level + root * stabilised * (1 + slope / 4 * stabilised) + self.gain / 4 / beam
+        frames = self.level + root * stabilised * (1 + slope / 4 * stabilised)
+        # Their variance adds a quarter of a photon. It is 1 but for few photons, where this fit is right within 0.03.
+        photons = (frames * beam + self.floor / self.gain) / self.gain if self.gain else torch.zeros_like(frames)
+        return frames - self.gain / 4 / beam * torch.expm1(-1.6 * photons.clamp(0, 10))
 
     def _anscombe(self) -> tuple[float, float]:
         photon = self.gain / self.beam
@@ -73,7 +76,7 @@ def measure_noise(frames: torch.Tensor, beam: torch.Tensor) -> DetectorNoise:
     views, rows, columns = frames.shape[1:]
     height = min(rows, math.isqrt(TILE))
     size = (1, min(views, 5), height, min(columns, TILE // height + 2 * LAG))
-    count = min(TILES, max(4 * frames.numel() // math.prod(size), 1))
+    count = min(TILES, max(frames.numel() // TILE, 1))
     index = windows(draw_corners(frames.shape, size, count, generator).to(frames.device), size)
     beams = beam[index[0], 0, index[2], index[3]].cpu().double()[:, 0]
     counts = frames[index].cpu().double()[:, 0] * beams
@@ -92,6 +95,7 @@ def _fit(counts: torch.Tensor, beams: torch.Tensor, orders: tuple[int, int], typ
     noise = (counts / beams).diff(orders[0], dim=1)[:, 0]
     for _ in range(orders[1]):
         noise = noise[..., LAG:] - noise[..., :-LAG]
+    noise = noise[..., : TILE // noise.shape[1]]
     inner = slice(orders[1] * LAG // 2, orders[1] * LAG // 2 + noise.shape[-1])
     noise = noise * beams[:, 0, :, inner] / math.sqrt(math.prod(math.comb(2 * order, order) for order in orders))
     live = (noise != 0).double().mean((1, 2)) > 0.5  # masks and padding have no noise
@@ -102,16 +106,17 @@ def _fit(counts: torch.Tensor, beams: torch.Tensor, orders: tuple[int, int], typ
 
     quiet = torch.zeros_like(energy, dtype=torch.bool)
     for part in order.tensor_split(max(min(len(order) // 32, 12), 1)):
-        quiet[part] = energy[part] <= energy[part].quantile(0.4)
+        quiet[part] = energy[part] <= energy[part].quantile(0.15)
     expected = energy
-    for _ in range(8):
+    for _ in range(12):
         weights = quiet / expected**2
         mean_level, mean_energy = (weights @ each / weights.sum() for each in (levels, energy))
         offsets = levels - mean_level
         gain = max(float(weights @ (offsets * energy) / (weights @ offsets**2 + 1e-300)), 0)
         least = 0.25 * float(energy.quantile(0.01))
         expected = (mean_energy + gain * offsets).clamp(min=least)
-        quiet = energy <= 1.5 * expected
+        excess = energy / expected - 1  # the object only ever adds, so the negative ones show the sampling error
+        quiet = excess <= (2.5 * (2 * excess.clamp(max=0).square().sum() / quiet.sum()).sqrt()).clamp(0.1, 1)
     whitened = (noise / expected.sqrt()[:, None, None])[quiet]
     radius = (_reach(whitened, 1), _reach(whitened, 2))
     return replace(typical, gain=gain, floor=float(mean_energy - gain * mean_level), least=least, radius=radius)

@@ -23,7 +23,7 @@ FILTERS = len(SHAPES) + 1  # the last is the hole itself
 OTHERS = VIEWS * FILTERS  # the features that come from other views; they come first
 FEATURES = OTHERS + FILTERS  # the first (the base less itself) and the last (the hole) are zero
 CELL = 4  # pixels a side that share their context
-RUN, POOL, REUSE = 4, 16, 2  # adjacent views cut together; batches filtered together; how often those are shuffled
+RUN, POOL, REUSE = 4, 8, 2  # adjacent views cut together; batches filtered together; how often those are shuffled
 
 
 class Crops(NamedTuple):
@@ -38,7 +38,7 @@ class Crops(NamedTuple):
 class GatedFilters(Method):
     """Predicts each pixel's mean and how unsure that is, and blends the mean with the measured pixel accordingly."""
 
-    default = Recipe(steps=1200, epochs=30, batch=16, crop=32, learning_rate=0.01, momentum=0.9, channels=24, blocks=1)
+    default = Recipe(batch=32, crop=32, learning_rate=0.01, momentum=0.9, channels=32, blocks=1)
     halo = 24
     alignment = CELL
     filters: torch.Tensor

@@ -14,9 +14,7 @@ from denoisers.training import descend, draw_corners, reduced_precision, windows
 class MaskedDnCNN(Method):
     """Counts in and counts out. The paper gives no size, so the default is DnCNN's: 64 channels and 18 layers."""
 
-    default = Recipe(
-        steps=10**7, epochs=100, batch=8, crop=10**6, learning_rate=2e-4, momentum=0.5, channels=64, blocks=8
-    )
+    default = Recipe(epochs=100, batch=8, crop=10**6, learning_rate=2e-4, momentum=0.5, channels=64, blocks=8)
     alignment = 1
 
     def __init__(self, recipe: Recipe, radius: tuple[int, int]) -> None:
@@ -41,7 +39,8 @@ class MaskedDnCNN(Method):
             with reduced_precision(counts.device):
                 change = block(hidden)
             hidden = hidden + change
-        return counts - self.last(hidden)
+        # No skip from the input: training never sees a spot's own noise, so it could not learn to cancel it.
+        return self.last(hidden)
 
     def blind(self, counts: torch.Tensor, phase: int) -> tuple[torch.Tensor, tuple[slice, ...]]:
         """The counts with a grid of blind spots filled in from the pixels round them, and the spots' middles."""

@@ -8,13 +8,18 @@ import torch
 
 from denoisers.noise2self.detector import DetectorNoise
 
+MOST_STEPS = 2000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Training ends after `steps` or `epochs`, whichever is first. `batch` counts crops of `crop` pixels a side."""
+    """`batch` counts crops of `crop` pixels a side. Training ends after `steps` or `epochs`, whichever is first.
 
-    steps: int
-    epochs: float
+    With neither, the steps grow with the root of the number of samples, up to MOST_STEPS.
+    """
+
+    steps: int | None = None
+    epochs: float | None = None
     batch: int
     crop: int
     learning_rate: float
@@ -25,13 +30,15 @@ class Recipe:
     def __post_init__(self) -> None:
         limits = {"steps": 1e7, "epochs": 1e4, "batch": 1024, "crop": 1e6, "channels": 256, "blocks": 32}
         for name, limit in (limits | {"learning_rate": 0.1}).items():
-            if not 0 < getattr(self, name) <= limit:
-                raise ValueError(f"{name} is {getattr(self, name)}, but must be above 0 and at most {limit:g}.")
+            if (value := getattr(self, name)) is not None and not 0 < value <= limit:
+                raise ValueError(f"{name} is {value}, but must be above 0 and at most {limit:g}.")
 
     def plan(self, shape: torch.Size) -> tuple[int, tuple[int, int]]:
         """The number of steps and the crop's shape for frames shaped (..., row, column)."""
         height, width = min(shape[-2], self.crop), min(shape[-1], max(self.crop, self.crop**2 // shape[-2]))
-        return min(self.steps, math.ceil(self.epochs * shape.numel() / (self.batch * height * width))), (height, width)
+        limits = [self.steps, self.epochs and self.epochs * shape.numel() / (self.batch * height * width)]
+        steps = min(filter(None, limits), default=min(math.sqrt(shape.numel()) / 4, MOST_STEPS))
+        return math.ceil(steps), (height, width)
 
 
 class Method(torch.nn.Module, ABC):

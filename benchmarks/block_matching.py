@@ -41,7 +41,7 @@ def slices(size: int = 256, photons: int = 3000) -> None:
     objects = {"Shepp-Logan": data.shepp_logan_phantom(), "camera": data.camera(), "brick": data.brick()}
     geometry = pnp.parallel_beam(angles=np.linspace(0, np.pi, 400, endpoint=False), detector_shape=(1, size))
     operator, random = pnp.Absorption(geometry, pnp.Grid(shape=(1, size, size))), np.random.default_rng(0)
-    names = sys.argv[2:] or [name for name in pnp.denoiser_names() if pnp.denoiser(name).domain == "image"]
+    names = sys.argv[2:] or ["bm3d", "tv", "insidenet", "insidenet-gated", "unet"]
     print("Gain in dB over FBP:", *names, "PyPI with the best sigma", "PyPI with the true spectrum", sep=" | ")
     for name, picture in objects.items():
         volume = (transform.resize(picture, (size, size)) * (inside | (name == "Shepp-Logan")))[None]

@@ -58,8 +58,8 @@ class OutsideFunction(_Outside):
                 self._forms = {name: form}
                 return _checked(result, given.shape).reshape(image.shape)
         # The forms that a function does not take all fail in their own ways; show each.
-        for error in errors[1:]:
-            errors[0].add_note(f"{error.__notes__[-1]} {error!r}")
+        for later in errors[1:]:
+            errors[0].add_note(f"{later.__notes__[-1]} {later!r}")
         raise errors[0]
 
 

@@ -35,7 +35,7 @@ def save_figure(evaluation: Evaluation, path: Path) -> None:
     scores, truth = evaluation.scores, evaluation.truth
     rows = 1 if truth is None else 2
     figure = Figure(figsize=(max(8, 3.2 * len(scores)), 3.2 * (rows + 1)), dpi=130, layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(rows, 1))
+    top, bottom = figure.subfigures(2, height_ratios=(rows, 1), squeeze=False).flat
     panels = top.subplots(rows, len(scores), squeeze=False)
     low, high = np.percentile(scores[0].picture, (0.5, 99.5))
     for panel, score in zip(panels[0], scores, strict=True):

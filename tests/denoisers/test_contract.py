@@ -8,7 +8,7 @@ import pnp
 from denoisers.tiling import denoise_tiled
 
 
-@pytest.fixture(scope="module", params=pnp.denoiser_names())
+@pytest.fixture(scope="module", params=sorted({*pnp.denoiser_names()} - {"noise2inverse"}))  # trained on each scan
 def denoiser(request):
     result = pnp.denoiser(request.param)
     if result.domain != "image":

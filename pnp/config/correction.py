@@ -13,22 +13,22 @@ Kind = Literal["counts", "transmission", "line-integrals"]
 class CorrectionOptions(Options):
     """How counts become line integrals, and which part of the detector is used."""
 
-    center: float | None = Field(None, title="COLUMN")
+    center: float | None = Field(default=None, title="COLUMN")
     """The column on which the axis falls, counted from 0 in the file's own columns. Found from the data by default."""
 
-    center_row: float | None = Field(None, title="ROW")
+    center_row: float | None = Field(default=None, title="ROW")
     """In cone beam, the file's row that is level with the source. The middle one by default."""
 
-    slices: str | None = Field(None, title="A:B")
+    slices: str | None = Field(default=None, title="A:B")
     """Reconstruct only slices A up to B of the full volume, counted as in Python."""
 
-    crop_rows: str | None = Field(None, title="A:B")
+    crop_rows: str | None = Field(default=None, title="A:B")
     """Use only these of the file's rows."""
 
-    crop_columns: str | None = Field(None, title="A:B")
+    crop_columns: str | None = Field(default=None, title="A:B")
     """Use only these of the file's columns."""
 
-    binning: int = Field(1, ge=1, title="PIXELS")
+    binning: int = Field(default=1, ge=1, title="PIXELS")
     """Average squares of this many pixels a side."""
 
     beam: Literal["auto", "parallel", "fan", "cone"] = "auto"

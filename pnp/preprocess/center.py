@@ -113,7 +113,7 @@ def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: flo
         blur = 1.5
         while True:  # edges give the sharpest answer; blur them until they stand out of the noise
             matches = allowed * np.stack(
-                [_mirror_match(*pair, here, there, blur, sinogram.differential) for pair in ((first, second), moving)]
+                [_mirror_match(a, b, here, there, blur, sinogram.differential) for a, b in ((first, second), moving)]
             )
             peak = int(np.argmax(matches.sum(0) * _overlap(columns) ** 0.2))
             match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]

@@ -11,6 +11,7 @@ from pnp.preprocess import repair
 from pnp.preprocess.references import LARGEST_COUNT, dead_pixels, mean_frame, stuck_pixels
 from pnp.preprocess.region import Region, around_circle
 from pnp.scan import Frames
+from pnp_runtime.threads import run_tasks
 
 Floats = NDArray[np.float32]
 
@@ -56,9 +57,9 @@ def correct_counts(source: Source, rows: range) -> Counts:
     repair.mark_dropouts(transmission, photon, floor)
     spots = 0
     if source.remove_spots:
-        spots -= np.count_nonzero(np.isnan(transmission[:, inner]))
+        spots -= int(np.count_nonzero(np.isnan(transmission[:, inner])))
         transmission = repair.mark_spots(transmission, photon, floor, repair.adjacent_views(order))
-        spots += np.count_nonzero(np.isnan(transmission[:, inner]))
+        spots += int(np.count_nonzero(np.isnan(transmission[:, inner])))
     measured = repair.fill(transmission, order, blank=1)
     live = np.flatnonzero(measured.any((0, 2)))
     for row in np.setdiff1d(np.arange(len(read)), live):  # a dead row takes the mean of the nearest live ones
@@ -71,7 +72,7 @@ def correct_counts(source: Source, rows: range) -> Counts:
         photon=photon[inner],
         floor=floor[inner],
         beam=beam[inner],
-        spots=int(spots),
+        spots=spots,
     )
 
 
@@ -87,21 +88,26 @@ def normalise(source: Source, rows: range) -> tuple[Floats, Floats, Floats]:
     # Views are taken between the positions of flats, so view 0 is at 0.5.
     place = np.interp(np.arange(len(raw)) + 0.5, positions, np.arange(len(positions)))
     transmission = np.empty(raw.shape, np.float32)
+    batch = 2**16 // dark.size + 1  # views that fit the cache
 
-    def task(view: int) -> None:
-        index, share = int(place[view]), np.float32(place[view] % 1)
-        flat = flats[index] + share * (flats[index + 1] - flats[index]) if share else flats[index]
-        frame = transmission[view]
+    def task(number: int) -> None:
+        views = slice(number * batch, (number + 1) * batch)
+        frames, flat = transmission[views], flats[0]
+        if len(flats) > 1:
+            index, share = np.divmod(place[views], 1)
+            flat, later = (flats.take(index.astype(int) + step, 0, mode="clip") for step in (0, 1))
+            flat += share.astype(np.float32)[:, None, None] * (later - flat)
         with np.errstate(all="ignore"):
-            frame[:] = raw[view]
+            frames[:] = raw[views]
             if source.kind == "line-integrals":
-                np.exp(frame / np.float32(-(source.log_unit or 1)), out=frame)
-            frame -= dark
-            frame /= flat * np.float32(source.brightness[view])
-            frame[np.abs(frame) > LARGEST_COUNT] = np.nan
+                np.exp(frames / np.float32(-(source.log_unit or 1)), out=frames)
+            frames -= dark
+            frames /= flat * source.brightness[views, None, None].astype(np.float32)
+            frames[np.abs(frames) > LARGEST_COUNT] = np.nan
 
-    repair.each_view(task, transmission)
-    beam = np.nan_to_num(flats.mean(0), nan=1) * np.float32(np.median(source.brightness))
+    run_tasks(task, -(-len(raw) // batch))
+    beam = flats.mean(0) * np.float32(np.median(source.brightness))
+    repair.fill(beam[None], np.zeros(1, np.intp), blank=LARGEST_COUNT)  # a filled value has its neighbours' noise
     return transmission, beam, dark_variance
 
 

@@ -83,7 +83,7 @@ def _by_rows(values: Floats, order: NDArray[np.intp], work: Callable[[slice, Flo
         run_tasks(task, -(-values.shape[1] // ROWS))
 
 
-def _rms(sectors: Floats) -> Floats:
+def _rms(sectors: NDArray[np.floating]) -> Floats:
     return np.sqrt((sectors**2).mean(0))
 
 

@@ -92,6 +92,6 @@ def telling_rows(projections: Frames, region: Region) -> range:
 def _gain(source: Source, band: range, order: NDArray[Any]) -> float:
     """A count's variance over its mean."""
     transmission, beam, _ = normalise(source, band[len(band) // 2 :][:2])
-    counts = transmission[order] * beam
+    counts = transmission[order[:120]] * beam
     mean = ndimage.uniform_filter(np.nan_to_num(counts), (3, 1, 5))
     return noise_scale(counts, 1 / np.maximum(mean, 1e-3 * beam)) ** 2

@@ -88,7 +88,17 @@ def test_spots_and_holes_in_flats_and_darks(frames):
     )
     result = corrected(scan_of(geometry, counts, flats=flats, darks=darks))
     assert not result.weights[:, 0, 90].any()
-    assert error(geometry, result.values, truth) < (0.02 if frames > 1 else 0.05)  # one frame costs five columns
+    assert error(geometry, result.values, truth) < (0.02 if frames > 1 else 0.04)
+
+
+@pytest.mark.parametrize("where", [np.s_[:, :, 90], np.s_[:, 2]])
+def test_pixels_that_are_dead_in_the_flats_are_filled_without_ring_removal(where):
+    geometry, counts, truth = case(geometry="stack")
+    scan = scan_of(geometry, counts)
+    scan.flats[where] = DARK
+    result = corrected(scan, remove_rings=False)
+    assert not result.weights[where].any()
+    assert np.abs(result.values - truth)[where].mean() < 0.02
 
 
 @pytest.mark.parametrize("name", ["ellipses", "cylinder", "tubes"])

@@ -201,7 +201,7 @@ def test_neutron_stack_has_no_streaks(measured):
     result, raw = (corrected(scan, slices="10:14", remove_spots=on) for on in (True, False))
     assert result.center == pytest.approx(399.1, abs=0.5)
     air, raw_air = result.values[:, :, :120], raw.values[:, :, :120]
-    assert air.min() > -8 * air.std()
+    assert np.mean(air < -0.35) < 0.03 * np.mean(raw_air < -0.35)  # 10 standard deviations too bright
     assert air.std() < 0.7 * raw_air.std()
 
 

@@ -24,5 +24,5 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(PIP) --editable '.[dev,astra,dicom]'
+	$(PIP) --editable '.[dev,astra,cluster,dicom]'
 	touch $@

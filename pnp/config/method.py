@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ByteSize, Field
 
 from denoisers.registry import denoiser_names
 from pnp.config.options import Options
@@ -59,3 +59,7 @@ class ResourceOptions(Options):
     """Where to compute. By default on a GPU if there is one."""
     threads: int | None = Field(None, ge=1, le=4096, title="COUNT")
     """The most CPU threads. By default, all cores."""
+    memory: ByteSize | None = Field(None, gt=0, title="2GB")
+    """The most memory for the whole process, and for each worker. By default, most of what is free."""
+    scheduler: str | None = Field(None, min_length=1, title="ADDRESS")
+    """A Dask scheduler whose workers compute the slabs. They must see the files under the same paths."""

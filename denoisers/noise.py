@@ -127,6 +127,6 @@ def _peak(levels: torch.Tensor, free: torch.Tensor, chosen: torch.Tensor) -> tor
     """
     grid = levels.new_full(free.shape, torch.nan).masked_scatter(free, levels)
     around = pad(grid, (2, 2, 2, 2), value=torch.nan).unfold(0, 5, 1).unfold(1, 5, 1)[free].flatten(1)
-    smooth = around.nanmedian(1).values.where(around.isfinite().sum(1) >= 8, torch.nan)
+    smooth = around.nanmedian(1).values.where(around.isfinite().sum(1) >= 11, torch.nan)
     ratio = (smooth.nanquantile(0.95) / smooth[chosen].nanmean()).sqrt()
     return (ratio - 0.07).nan_to_num().clamp(1, 2.2)  # uniform noise gives 1.07

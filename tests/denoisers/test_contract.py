@@ -7,13 +7,12 @@ import torch
 import pnp
 from denoisers.tiling import denoise_tiled
 
+LEARN_FROM_THE_SCAN = {"noise2self", "noise2inverse"}
 
-@pytest.fixture(scope="module", params=sorted({*pnp.denoiser_names()} - {"noise2inverse"}))  # trained on each scan
+
+@pytest.fixture(scope="module", params=sorted({*pnp.denoiser_names()} - LEARN_FROM_THE_SCAN))
 def denoiser(request):
-    result = pnp.denoiser(request.param)
-    if result.domain != "image":
-        pytest.skip("not a denoiser of images")
-    return result
+    return pnp.denoiser(request.param)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """Tables I to IV of Choi's "Self-supervised Projection Denoising for Low-Dose Cone-Beam CT", on the head phantom.
 
 python benchmarks/noise2self.py --device cuda      # the paper's full size, with the time that the default takes
-python benchmarks/noise2self.py --scale 2 --rows 24 --methods default,tiny-paper,bm3d
+python benchmarks/noise2self.py --rows 24 --methods default,tiny-paper,bm3d
 """
 
 import argparse

@@ -8,15 +8,16 @@ from typing import Self
 import torch
 
 from denoisers.base import Denoiser
+from denoisers.insidenet.model import NonexpansiveINSIDEnet
 from denoisers.training import descend, draw_corners, windows
-from denoisers.unet import UNet
 
-STEPS, BATCH, CROP, LEARNING_RATE = 400, 4, 64, 5e-4
+STEPS, BATCH, CROP = 150, 2, 128
+RATES = {"log_thresholds": 0.05, "generators": 5e-4}
 EPOCHS = 10  # the most by default; on a few small slices, more would learn the targets' noise by heart
 
 
-class Noise2Inverse(UNet):
-    """The U-net, trained further on one scan. Until `fitted`, it is the U-net whose weights it starts from."""
+class Noise2Inverse(NonexpansiveINSIDEnet):
+    """INSIDEnet, trained further on one scan. Until `fitted`, it is the network whose weights it starts from."""
 
     sigma: float | None = None  # the noise of that scan's slices
 
@@ -34,7 +35,7 @@ class Noise2Inverse(UNet):
                 pair = pair.rot90(step, (2, 3)) if step % 8 < 4 else pair.mT.rot90(step, (2, 3))
                 yield ((model.denoise(pair[0], level) - pair[1]) / level).square().mean()
 
-        descend(model, losses(), steps if sigma else 0, LEARNING_RATE)
+        descend(model, losses(), steps if sigma else 0, RATES)
         return model
 
     def adapt(self, images: torch.Tensor) -> tuple[Denoiser, torch.Tensor]:

@@ -6,18 +6,24 @@ import torch
 
 
 def descend(
-    network: torch.nn.Module, losses: Iterator[torch.Tensor], steps: int, learning_rate: float, momentum: float = 0.9
+    network: torch.nn.Module, losses: Iterator[torch.Tensor], steps: int, rates: dict[str, float], momentum: float = 0.9
 ) -> None:
-    """Adam, one step for each loss, at a rate that falls linearly to zero. Nothing waits for the device."""
-    parameters = list(network.requires_grad_(True).train().parameters())
-    optimiser = torch.optim.Adam(parameters, learning_rate, (momentum, 0.999), fused=parameters[0].is_cpu or None)
+    """Adam, one step for each loss, without waiting for the device.
+
+    `rates` gives the first learning rate of the parameters whose names start with each key. They fall linearly to zero.
+    """
+    named = dict(network.requires_grad_(True).train().named_parameters())
+    groups = [{"params": [named[name] for name in named if name.startswith(key)]} for key in rates]
+    parameters = [each for group in groups for each in group["params"]]
+    optimiser = torch.optim.Adam(groups, betas=(momentum, 0.999), fused=parameters[0].is_cpu or None)
     with torch.enable_grad():
         for step in range(steps):
-            optimiser.param_groups[0]["lr"] = learning_rate * (1 - step / steps)
+            for group, rate in zip(optimiser.param_groups, rates.values(), strict=True):
+                group["lr"] = rate * (1 - step / steps)
             next(losses).backward()
             torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimiser.step()
-            optimiser.zero_grad()
+            network.zero_grad()
     network.requires_grad_(False).eval()
 
 

@@ -104,7 +104,7 @@ class GatedFilters(Method):
                     misfit = (crops.measured - mean).square() / noise.variance(mean.detach(), crops.beam)
                     yield (misfit / (1 + doubt) + doubt.log1p()).mean()
 
-        descend(self, losses(), steps, self.recipe.learning_rate, self.recipe.momentum)
+        descend(self, losses(), steps, {"": self.recipe.learning_rate}, self.recipe.momentum)
 
     def predict(self, frames: torch.Tensor, beam: torch.Tensor, noise: DetectorNoise, views: range) -> torch.Tensor:
         corners = torch.zeros(len(frames), 4, dtype=torch.long, device=frames.device)

@@ -72,7 +72,7 @@ class MaskedDnCNN(Method):
                 masked, spots = self.blind(counts, phase)
                 yield (self(masked) - counts)[spots].square().mean()
 
-        descend(self, losses(), steps, self.recipe.learning_rate, self.recipe.momentum)
+        descend(self, losses(), steps, {"": self.recipe.learning_rate}, self.recipe.momentum)
 
     def predict(self, frames: torch.Tensor, beam: torch.Tensor, noise: DetectorNoise, views: range) -> torch.Tensor:
         counts = frames[:, views.start : views.stop] * beam / _typical(noise)

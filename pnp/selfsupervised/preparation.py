@@ -1,36 +1,19 @@
-"""From a scan to its measurements, with a denoiser between the corrected counts and the logarithm or retrieval."""
+"""Corrected counts through a denoiser, before the logarithm or retrieval."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from denoisers.base import Denoiser
-from pnp import preprocess
-from pnp.config import Config
-from pnp.grating import preparation as grating
 from pnp.grating.frames import Stepping
 from pnp.preprocess import repair
 from pnp.preprocess.counts import Counts, Source, correct_counts
 from pnp.preprocess.region import around_circle
-from pnp.scan import Measurements, Scan
-from pnp.selfsupervised.projections import Floats, Pre, fit_pre
+from pnp.selfsupervised.projections import Floats, Pre
 
 
-def prepare_denoised(scan: Scan, config: Config, denoiser: Denoiser, device: torch.device) -> Measurements:
-    """The weights stay those of the raw counts: smoothing adds no information, and coarse detail keeps its noise."""
-    if len(scan.projections.shape) == 4:
-        steps = grating.survey(scan, config)
-        pre = fit_pre(denoiser, partial(_read_steps, steps.frames), steps.region, config, device)
-        frames = DenoisedStepping(**vars(steps.frames), pre=pre)
-        measured, notes = grating.measure(replace(steps, frames=frames), steps.slices), steps.notes
-    else:
-        found = preprocess.survey(scan, config)
-        pre = fit_pre(denoiser, lambda rows: _series(correct_counts(found.source, rows)), found.region, config, device)
-        counts = denoised_counts(found.source, found.region.rows_for(found.slices), pre)
-        measured, notes = preprocess.measure(found, counts, found.slices), found.notes
-    return replace(measured, notes=(*notes, pre.note, *measured.notes))
+def read_counts(source: Source, rows: range) -> tuple[Floats, Floats]:
+    """What a denoiser of an absorption scan's projections is fitted to."""
+    return _series(correct_counts(source, rows))
 
 
 def denoised_counts(source: Source, rows: range, pre: Pre) -> Counts:
@@ -39,9 +22,8 @@ def denoised_counts(source: Source, rows: range, pre: Pre) -> Counts:
     counts, inner = correct_counts(source, read), slice(rows.start - read.start, rows.stop - read.start)
     measured = np.ascontiguousarray(counts.measured[:, inner])
     share = np.count_nonzero(~measured) / max(np.count_nonzero(~counts.measured), 1)
-    denoised = pre(*_series(counts))[0, :, inner]
     return Counts(
-        transmission=np.where(measured.any((0, 2))[:, None], denoised, counts.transmission[:, inner]),  # but dead rows
+        transmission=np.ascontiguousarray(pre(*_series(counts))[0, :, inner]),
         measured=measured,
         photon=np.float32(pre.passed) * counts.photon[inner],
         floor=np.float32(pre.passed) * counts.floor[inner],
@@ -68,12 +50,12 @@ def _series(counts: Counts) -> tuple[Floats, Floats]:
 
 
 def _mended(beam: Floats, live: np.ndarray) -> Floats:
-    """Dead pixels get their row's beam, since their values are filled in from it."""
+    """Dead pixels get their row's beam and dead rows a live one's, since that is where their values came from."""
     usual = np.median(np.where(live, beam, 0), axis=-1, keepdims=True)
-    return np.where(live, beam, np.where(usual > 0, usual, np.float32(1)))
+    return np.where(live, beam, np.where(usual > 0, usual, usual.max() or np.float32(1)))
 
 
-def _read_steps(frames: Stepping, rows: range) -> tuple[Floats, Floats]:
+def read_steps(frames: Stepping, rows: range) -> tuple[Floats, Floats]:
     return _flattened(frames, frames.counts(rows), rows)[:2]
 
 

@@ -1,0 +1,110 @@
+import re
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+import pnp
+
+QUICK = {"method": "fbp", "noise2self_steps": 80, "noise2self_batch": 4}
+DISCS = ((0, 0, 26, 0.02), (10, 5, 6, 0.02), (-9, -10, 3, -0.015))  # x, y, radius, attenuation
+ANGLES = np.random.default_rng(0).permutation(np.linspace(0, np.pi, 120, endpoint=False))  # not in order
+
+
+@cache
+def rods(photons, rows=8):
+    """A scan with uneven pixel gains, and the FBP of its noise-free line integrals."""
+    random, u, angle = np.random.default_rng(1), np.arange(64) - 31.5, ANGLES[:, None, None]
+    chords = sum(
+        2 * value * np.sqrt(np.maximum(radius**2 - (u - x * np.cos(angle) - y * np.sin(angle)) ** 2, 0))
+        for x, y, radius, value in DISCS
+    ).repeat(rows, 1)
+    flat = photons * random.uniform(0.8, 1.2, (rows, 64))
+    scan = pnp.Scan(projections=random.poisson(flat * np.exp(-chords)), flats=flat, angles=ANGLES, center=31.5)
+    return scan, pnp.fbp(pnp.Absorption(pnp.parallel_beam(angles=ANGLES, detector_shape=(rows, 64))), chords)
+
+
+def run(scan, **settings):
+    return pnp.reconstruct(scan, pnp.Config(**QUICK | settings))
+
+
+def gain(photons, **settings):
+    scan, truth = rods(photons)
+    return pnp.metrics.psnr(run(scan, **settings).volume, truth) - pnp.metrics.psnr(run(scan).volume, truth)
+
+
+@pytest.mark.parametrize(
+    ("photons", "settings", "least"),
+    [
+        (200, {"pre": "noise2self"}, 7),
+        (300_000, {"pre": "noise2self"}, 0),
+        (200, {"pre": "tv"}, 4),
+        (200, {"post": "noise2inverse", "noise2inverse_steps": 8}, 7),
+        (200, {"pre": "noise2self", "post": "noise2inverse", "noise2inverse_steps": 4}, 7),
+        (200, {"pre": "noise2self", "method": "admm", "denoiser": "tv", "iterations": 8}, 7),
+        (
+            200,
+            {"method": "admm", "denoiser": "tv", "iterations": 5, "post": "noise2inverse", "noise2inverse_steps": 4},
+            7,
+        ),
+    ],
+)
+def test_the_volume_improves(photons, settings, least):
+    assert gain(photons, **settings) > least
+
+
+def test_a_uniform_region_keeps_its_mean_at_a_low_dose():
+    scan, truth = rods(60, 48)
+    y, x = np.ogrid[-31.5:32, -31.5:32]
+    region = (np.hypot(x, y) < 21) & (np.hypot(x - 10, y - 5) > 11) & (np.hypot(x + 9, y + 10) > 8)
+    volume = run(scan, pre="noise2self", correct_drift=False).volume
+    assert volume[:, region].mean() == pytest.approx(truth[:, region].mean(), rel=0.005)
+
+
+def test_a_saved_model_and_a_range_of_slices_give_the_same_volume(tmp_path):
+    scan, path = rods(200, 70)[0], tmp_path / "model.safetensors"
+    whole = run(scan, pre="noise2self", noise2self_steps=10, save_pre_weights=path)
+    part = run(scan, pre="noise2self", pre_weights=path, slices="31:34")
+    np.testing.assert_allclose(part.volume, whole.volume[31:34], atol=2e-6)
+    assert "save_pre_weights" not in whole.config.model_dump_json()
+    with pytest.raises(ValueError, match="exists; remove it"):
+        run(scan, pre="noise2self", save_pre_weights=path)
+
+
+def test_dead_pixels_and_rows_do_no_harm():
+    scan, truth = rods(200)
+    flats, counts = scan.flats.copy(), scan.projections.astype(np.float32)
+    flats[:, 2, 20] = flats[:, 5] = counts[:, 2, 20] = counts[:, 5] = 0
+    counts[7, 3, 40] = np.nan
+    broken, sound = (run(each, pre="noise2self") for each in (replace(scan, projections=counts, flats=flats), scan))
+    assert pnp.metrics.psnr(broken.volume, truth) > pnp.metrics.psnr(sound.volume, truth) - 1.5
+
+
+@pytest.mark.parametrize("signal", ["phase", "absorption"])
+def test_stepping_frames_are_denoised_before_retrieval(signal):
+    settings = {"size": 64, "voxel_size": 0.6, "slices": 6, "views": 90, "steps": 4, "photons": 2000}
+    noisy, clean = (pnp.simulate(pnp.Simulation(**settings, noise=noise)).scan for noise in (True, False))
+    truth, plain, denoised = (
+        run(scan, signal=signal, center=31.5, pre=pre).volume
+        for scan, pre in ((clean, None), (noisy, None), (noisy, "noise2self"))
+    )
+    assert pnp.metrics.psnr(denoised, truth) > pnp.metrics.psnr(plain, truth) + 2
+
+
+def test_the_neutron_detectors_blur_widens_the_blind_spot(measured):
+    scan = pnp.read_scan(measured / "neutron-stack")
+    even, odd = (
+        pnp.Scan(projections=scan.projections[views], flats=scan.flats, darks=scan.darks, angles=angles[views])
+        for angles in [np.linspace(0, 2 * np.pi, 376)]
+        for views in (np.s_[::2], np.s_[1::2])
+    )
+    crop = {"center": 399.1, "crop_rows": "8:20", "crop_columns": "300:500", "slices": "5:7"}
+    result, plain, other = run(even, pre="noise2self", **crop), run(even, **crop), run(odd, **crop)
+    assert re.search("blind spot is [579] x [579]", " ".join(result.notes))
+    assert np.std(result.volume - other.volume) < 0.8 * np.std(plain.volume - other.volume)
+
+
+def test_weights_without_a_denoiser_are_refused():
+    with pytest.raises(ValueError, match="add --pre"):
+        pnp.Config.load(pre_weights="model.safetensors")

@@ -13,7 +13,7 @@ from operators.gpu.plane import Plane
 from operators.gpu.primitives import advance, block_indices, gather, kernel, nearest, saturate
 from operators.rays import secants
 
-LAUNCH = tiles.Tiles(16, 16, 16, 1, 8)
+LAUNCH = tiles.Tiles(16, 32, 16, 1, 16, 64)
 
 
 class Kernels:

@@ -18,7 +18,7 @@ from operators.gpu import tiles
 from operators.gpu.plane import SPARE_RAYS, Plane
 from operators.gpu.primitives import advance, gather_pairs, kernel, nearest, saturate, store_pairs
 
-LAUNCH = tiles.Tiles(16, 16, 16, 1, 8)
+LAUNCH = tiles.Tiles(8, 8, 16, 1, 2)
 TABLE_BYTES = 2**29  # unless one view takes more
 
 

@@ -5,15 +5,17 @@ import triton
 import triton.language as tl
 
 from operators.gpu import bundles, tiles
+from operators.gpu.bundles import Bundles
 from operators.gpu.plane import SPARE_RAYS, Plane
 from operators.gpu.primitives import block_indices, kernel
+from operators.gpu.tiles import Tiles
 
 # By the length of a run: the launches for single rays, for bundles of rays, and for tiles.
 LAUNCHES = {
-    1: (bundles.Bundles(4, 32, 1, 1, 1, 4), bundles.Bundles(4, 32, 4, 1, 1, 4), tiles.Tiles(8, 16, 1, 1, 4)),
-    16: (bundles.Bundles(4, 16, 1, 2, 8, 4), bundles.Bundles(2, 16, 2, 1, 16, 4), tiles.Tiles(8, 8, 2, 8, 4)),
-    64: (bundles.Bundles(4, 16, 1, 2, 32, 16), bundles.Bundles(2, 16, 4, 2, 32, 8), tiles.Tiles(8, 8, 4, 16, 8)),
-    128: (bundles.Bundles(8, 8, 1, 4, 32, 16, 64), bundles.Bundles(2, 16, 4, 4, 32, 8), tiles.Tiles(8, 8, 4, 32, 16)),
+    1: (Bundles(4, 32, 1, 1, 1, 4), Bundles(4, 32, 4, 1, 1, 4, UNROLL=1), Tiles(8, 16, 1, 1, 4)),
+    16: (Bundles(4, 16, 1, 2, 8, 4), Bundles(2, 16, 2, 1, 16, 4, UNROLL=1), Tiles(8, 8, 2, 8, 4)),
+    64: (Bundles(4, 16, 1, 2, 32, 16), Bundles(2, 16, 2, 2, 32, 8, 64, UNROLL=1), Tiles(8, 8, 4, 16, 8, 64)),
+    128: (Bundles(8, 8, 1, 4, 32, 16, 64), Bundles(2, 16, 4, 4, 32, 8, UNROLL=1), Tiles(4, 8, 4, 32, 8, 64)),
 }
 
 
@@ -133,11 +135,12 @@ def _forward(
     RAYS: tl.constexpr,
     DEEP: tl.constexpr,
     LANES: tl.constexpr,
+    UNROLL: tl.constexpr,
 ) -> None:
     view, first = bundles.locate(views, columns, VIEWS, BUNDLES, RAYS)
     slice_ = block_indices(DEEP, LANES)[None]
     sums, column = bundles.integrate(
-        _sample, (runs, ny * nx + 1, slice_), rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES
+        _sample, (runs, ny * nx + 1, slice_), rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES, UNROLL
     )
     tl.store(out + _position(slice_, view, column, views, rows, columns), sums, slice_ < slices)
 

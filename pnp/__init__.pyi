@@ -27,6 +27,7 @@ from .files.reader import read_scan as read_scan
 from .grating.retrieval import retrieve as retrieve
 from .pipeline import Reconstruction as Reconstruction
 from .pipeline import reconstruct as reconstruct
+from .pipeline import reconstruct_to as reconstruct_to
 from .scan import Scan as Scan
 from .simulation.dose import thin as thin
 from .simulation.head import head as head

@@ -10,16 +10,18 @@ from scipy import ndimage
 
 from denoisers.noise import estimate_noise
 from pnp.config import Config
+from pnp.devices import choose_device
 from pnp.figures import slices_figure
 from pnp.pipeline import Reconstruction, reconstruct
+from pnp.pipeline.costs import Costs
 from pnp.preprocess.region import detector_region
 from pnp.scan import Scan
+from pnp.streaming import memory
+from pnp.streaming.memory import size_text
 
 SWEEP = 3  # panels on each side of the picture
 TRIAL_SLICES = 8
 TRIAL_WIDTH = 192  # the solver is timed on a slab binned to this; its work grows with the number of voxels
-PROGRAM_BYTES = 0.43e9
-PEAK_BYTES = {"fbp": (5, 26), "solver": (110, 28)}  # for each voxel and each sample, fitted to measured peaks
 
 
 def contents(scan: Scan) -> dict[str, str]:
@@ -27,7 +29,7 @@ def contents(scan: Scan) -> dict[str, str]:
     shape = scan.projections.shape
     axes = ("views", "rows", "columns") if len(shape) == 3 else ("views", "steps", "rows", "columns")
     sizes = " x ".join(f"{count} {axis}" for count, axis in zip(shape, axes, strict=True))
-    stored = _bytes(math.prod(shape) * scan.projections.dtype.itemsize)
+    stored = size_text(math.prod(shape) * scan.projections.dtype.itemsize)
     facts = {"Projections": f"{sizes}, {scan.projections.dtype}, {stored}"}
     for name, frames in (("Flats", scan.flats), ("Darks", scan.darks)):
         facts[name] = "none" if frames is None else " x ".join(map(str, frames.shape[:-2]))
@@ -56,10 +58,10 @@ def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str
     slices = region.slices(config.slices)
     shape = (len(slices), *middle.grid.shape[1:])
     voxels = math.prod(shape)
-    samples = math.prod(scan.projections.shape[:-2]) * len(region.rows_for(slices)) * len(region.columns)
     noise = float(estimate_noise(middle.fbp_slice)[0])
     bright = np.quantile(np.abs(ndimage.uniform_filter(middle.fbp_slice, 5)), 0.99)
-    for_voxel, for_sample = PEAK_BYTES["fbp" if config.method == "fbp" else "solver"]
+    room = memory.room(config.memory, choose_device(config.device))
+    peak = memory.overhead() + Costs(scan, region, config).peak(slices, room)
 
     start = time.perf_counter()
     trial = preview(scan, config, TRIAL_SLICES)
@@ -68,10 +70,10 @@ def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str
         seconds[config.method] = seconds["fbp"] + voxels * _solver_seconds(scan, config, shape[2])
     return {
         "Volume": f"{' x '.join(map(str, shape))} voxels of {middle.grid.voxel_size[2]:.4g} {middle.length_unit}, "
-        + _bytes(4 * voxels),
+        + size_text(4 * voxels),
         "Noise": f"{noise:.2g} {middle.units} in the middle slice by FBP"
         + (f", {noise / bright:.1%} of its bright parts" if bright else ""),
-        "Memory": f"about {_bytes(PROGRAM_BYTES + for_voxel * voxels + for_sample * samples)} to do it all at once",
+        "Memory": f"about {size_text(peak)}",
         "Time": "roughly " + ", ".join(f"{_duration(each)} by {name}" for name, each in seconds.items()),
     }
 
@@ -94,7 +96,9 @@ def _middle(scan: Scan, config: Config, count: int) -> Config:
     """The same run on its `count` middle slices, without the denoisers that come before and after."""
     slices = detector_region(scan, config).slices(config.slices)
     kept = slices[max(len(slices) - count + 1, 0) // 2 :][:count]
-    return config.model_copy(update={"slices": f"{kept.start}:{kept.stop}", "pre": None, "post": None})
+    return config.model_copy(
+        update={"slices": f"{kept.start}:{kept.stop}", "pre": None, "post": None, "scheduler": None}
+    )
 
 
 def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
@@ -115,7 +119,3 @@ def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
 def _duration(seconds: float) -> str:
     unit, length = next(each for each in (("h", 3600), ("min", 60), ("s", 1)) if seconds >= 2 * each[1] or each[1] == 1)
     return f"{math.ceil(seconds / length)} {unit}"
-
-
-def _bytes(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

@@ -1,11 +1,12 @@
 """`pnp reconstruct`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from pnp.cli.flags import Output, Overwrite, with_settings
+from pnp.cli.progress import Display
 from pnp.config import Config
 from pnp.files import check_output
 
@@ -19,45 +20,40 @@ def reconstruct(
     settings: Config,
     overwrite: Overwrite = False,
 ) -> None:
-    """Reconstruct a raw scan into a .h5, .tif or .npy volume. A preview with FBP beside it is saved as NAME.png."""
+    """Reconstruct a raw scan into a .h5, .tif or .npy volume. A preview with FBP beside it is saved as NAME.png.
+
+    A scan of any size is streamed within --memory. If the run is cut short, the same command resumes it.
+    """
     preview, plot = output.with_suffix(".png"), output.with_name(f"{output.stem}-convergence.png")
     scan.stat()
     check_output(output, [scan], overwrite)
     for picture in (preview, plot):
         check_output(picture, [scan], overwrite, (".png",))
 
-    import torch
-    from tqdm import tqdm
+    with Display(output) as display:
+        from pnp.files import read_scan
+        from pnp.pipeline import reconstruct_to
 
-    from pnp import figures, pipeline
-    from pnp.files import read_scan
+        data = read_scan(scan, settings)
+        print(f"Reconstructing {scan}: projections of {' x '.join(map(str, data.projections.shape))}.", flush=True)
+        result = reconstruct_to(
+            output, data, settings, overwrite=overwrite, callback=display.iteration, progress=display.advance
+        )
+    _draw(result, preview, plot)
+    for note in result.notes:
+        print(note)
+    print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}) and {preview}.")
 
-    if settings.threads:
-        torch.set_num_threads(settings.threads)
-    data = read_scan(scan, settings)
-    check_output(output, data.sources, overwrite)
-    print(f"Reconstructing {scan}: projections of {' x '.join(map(str, data.projections.shape))}.", flush=True)
-    with tqdm(desc=settings.method, unit=" iterations", disable=settings.method == "fbp" or None, leave=False) as bar:
 
-        def show(state: pipeline.Result) -> None:
-            bar.set_postfix_str(f"residual {state.history[-1].residual:.1e}", refresh=False)
-            bar.update()
+def _draw(result: Any, preview: Path, plot: Path) -> None:
+    from pnp import figures
 
-        result = pipeline.reconstruct(data, settings, show)
-    result.save(output, overwrite)
-
-    panels = {"FBP": result.fbp_slice}
+    settings, panels = result.config, {"FBP": result.fbp_slice}
     if settings.method != "fbp" or settings.post:
-        steps = [
-            "FBP" if settings.method == "fbp" else f"{settings.method.upper()} with {settings.denoiser}",
-            settings.post,
-        ]
-        panels[", then ".join(filter(None, steps))] = result.volume[len(result.volume) // 2]
+        method = "FBP" if settings.method == "fbp" else f"{settings.method.upper()} with {settings.denoiser}"
+        panels[", then ".join(filter(None, [method, settings.post]))] = result.volume[len(result.volume) // 2]
     figures.save_figure(figures.slices_figure([panels], [result.units]), preview)
     if result.history:
         residuals, applications, _ = zip(*result.history, strict=True)
         curves = {settings.method: (applications, residuals)}
         figures.save_figure(figures.curves_figure(curves, "applications of AᵀA", "fixed-point residual", "log"), plot)
-    for note in result.notes:
-        print(note)
-    print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}) and {preview}.")

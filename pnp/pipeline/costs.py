@@ -1,0 +1,134 @@
+"""The memory that a slab takes, and so how thick the slabs are. The factors are bytes, fitted to measured peaks."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from denoisers.tiling import TILE
+from operators.cpu.planar_taps import STACK
+from pnp.config import Config
+from pnp.pipeline.job import LEARNT_FROM, full_grid, group_size
+from pnp.pipeline.signal import HALO
+from pnp.preprocess.region import Region
+from pnp.preprocess.survey import BAND
+from pnp.scan import Scan
+from pnp.selfsupervised import projections
+from pnp.streaming.memory import overhead, size_text
+from pnp.streaming.reading import row_bytes
+
+CORRECTING, RETRIEVING, FITTING, PRE = 22, 70, 160, 24  # for each sample; stepping counts 8 more for each step
+FBP, SOLVER = (8, 22), (125, 40)  # for each voxel, and for each binned sample
+WAITING = 4  # for each voxel of the slab before, while it is written
+DENOISING = {"insidenet": 60, "insidenet-gated": 60, "tv": 60, "bm3d": 120}  # for each pixel in one pass
+OTHER_DENOISER = 450
+PRE_HALO = 128  # rows; the most that a denoiser declares
+ENOUGH = {"fbp": 2**27, "solver": 2**23}  # voxels; thicker slabs are no faster, and a kill would lose more
+TURNS = 4  # slabs for each worker, so that all finish at about the same time
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """Of one scan under one config."""
+
+    scan: Scan
+    region: Region
+    config: Config
+    area: int = 0  # of a slice as it is solved, where that is more than the result's
+    halo: int = HALO  # the rows that are read beyond a slab's own, on each side
+
+    @property
+    def one_shot(self) -> bool:
+        return self.scan.projections.shape[1:-2] == (1,)
+
+    @property
+    def voxels(self) -> int:
+        """In one slice."""
+        return max(self.area, math.prod(full_grid(self.region, self.config).shape[1:]))
+
+    @property
+    def samples(self) -> int:
+        """In one binned row of all the views."""
+        return self.region.geometry.views * len(self.region.columns) // self.region.binning[1]
+
+    def measuring(self, rows: int) -> int:
+        """To correct so many of the file's rows, while the next are read."""
+        steps = math.prod(self.scan.projections.shape[1:-2])
+        each = CORRECTING if len(self.scan.projections.shape) == 3 else RETRIEVING + 8 * steps
+        each += PRE * steps * bool(self.config.pre)
+        row = each * self.region.geometry.views * len(self.region.columns) + 2 * row_bytes(self.scan.projections)
+        row += sum(4 * row_bytes(stack) for stack in (self.scan.flats, self.scan.darks) if stack is not None)
+        return min(rows + 2 * self.halo, len(self.region.rows)) * row + denoising(self.config.pre, self._frame(rows))
+
+    def reconstructing(self, slices: int, rows: int) -> int:
+        """To make so many slices from so many binned rows."""
+        solves = self.config.method != "fbp" or self.one_shot
+        for_voxel, for_sample = SOLVER if solves else FBP
+        arrays = for_voxel * (1 + self.one_shot) * slices * self.voxels
+        arrays += (for_sample + FITTING * self.one_shot) * rows * self.samples
+        stack = 4 * STACK * max(self.samples, solves * self.voxels)  # the kernels' own layout
+        prior = denoising(self.config.denoiser, slices * self.voxels) if solves else 0
+        return arrays + max(stack, prior, denoising(self.config.post, min(slices * self.voxels, TILE**2)))
+
+    def slab(self, slices: range) -> int:
+        """The peak of one task that runs in memory."""
+        rows = len(self.region.rows_for(slices))
+        reading = 2 * row_bytes(self.scan.projections) * min(rows + 2 * self.halo, len(self.region.rows))
+        working = reading + self.reconstructing(len(slices), rows // self.region.binning[0])
+        return max(self.measuring(rows), working) + WAITING * len(slices) * self.voxels
+
+    def settling(self) -> int:
+        """The peak of the survey, and of the training of a self-supervised model."""
+        needs = [self.measuring(projections.BAND if self.config.pre else BAND)]
+        if self.config.pre:
+            needs[0] += 8 * min(math.prod(self.scan.projections.shape), projections.SAMPLES)
+        if self.config.post == "noise2inverse":
+            height = min(max(LEARNT_FROM // self.voxels, self.group), self.region.grid().shape[0])
+            needs.append(self.slab(range(height)) + 48 * height * self.voxels)
+        return max(needs)
+
+    @property
+    def group(self) -> int:
+        return group_size(self.region, self.config, self.one_shot)
+
+    def thickness(self, slices: range, room: int, workers: int = 1) -> int:
+        """The slices in each slab of a planar scan: whole groups, and whole stacks of the kernels where they fit."""
+        group, stack = self.group, math.lcm(self.group, STACK)
+        if self.one_shot:  # its first guess pools the slices that are fitted together
+            return group
+        enough = max(ENOUGH["fbp" if self.config.method == "fbp" else "solver"] // self.voxels, stack)
+        share = -(-len(slices) // (1 if workers == 1 else TURNS * workers))
+        sizes = range(group, min(enough, share) + group, group)
+        count = sizes[max(bisect_right(sizes, room, key=lambda size: self.slab(range(size))) - 1, 0)]
+        return count if count < stack or count >= len(slices) else count // stack * stack
+
+    def peak(self, slices: range, room: int) -> int:
+        """The most that a run on these slices will take of `room`."""
+        if self.region.geometry.planar:
+            return max(self.settling(), self.slab(slices[: self.thickness(slices, room)]))
+        return max(self.settling(), min(self.slab(slices), room))
+
+    def band(self, room: int, workers: int) -> int:
+        """The binned rows of a cone-beam scan that are corrected at a time."""
+        tall = self.region.binning[0]
+        sizes = range(1, -(-len(self.region.rows) // (tall * workers)) + 1)
+        count = bisect_right(sizes, room, key=lambda size: self.measuring(size * tall) + 8 * size * self.samples)
+        return max(count, 1)
+
+    def check(self, needed: int, room: int) -> None:
+        """Refuse a run whose smallest step does not fit."""
+        if needed > room:
+            memory = self.config.memory
+            total = math.ceil((needed + (memory - room if memory else overhead())) / 1e8) * 1e8
+            raise ValueError(
+                f"This scan needs at least {size_text(total)} of memory, which is more than "
+                + (f"--memory {size_text(memory)}" if memory else "is free")
+                + ". Give it more, or make it smaller with --binning or --crop-columns."
+            )
+
+    def _frame(self, rows: int) -> int:
+        return min((rows + 2 * self.halo) * len(self.region.columns), TILE**2)
+
+
+def denoising(name: str | None, pixels: int) -> int:
+    """What the denoiser of that name takes for so many pixels at once."""
+    return 0 if name is None else DENOISING.get(name, OTHER_DENOISER) * min(pixels, 2**22)

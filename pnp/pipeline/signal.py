@@ -1,0 +1,79 @@
+"""The measurements of any slices, whatever the kind of scan."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import torch
+
+from denoisers.base import Denoiser
+from pnp import preprocess
+from pnp.config import Config
+from pnp.grating import preparation as grating
+from pnp.grating.oneshot import OneShot
+from pnp.preprocess import repair
+from pnp.preprocess.counts import BRIDGE
+from pnp.preprocess.region import Region
+from pnp.scan import Measurements, Scan
+from pnp.selfsupervised.preparation import DenoisedStepping, denoised_counts, read_counts, read_steps
+from pnp.selfsupervised.projections import Pre, fit_pre
+from pnp.streaming.disk import within
+
+HALO = repair.SPOT_ROWS + BRIDGE  # the rows on each side that correction looks at
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """What was settled once about a scan's signal, so that no slice depends on which others are measured with it."""
+
+    found: preprocess.Survey | grating.Survey | OneShot
+    pre: Pre | None = None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.found.notes if self.pre is None else (*self.found.notes, self.pre.note)
+
+    def measure(self, slices: range, device: torch.device) -> Measurements:
+        """With `pre`, the weights stay the raw counts': smoothing adds no information."""
+        found, pre = self.found, self.pre and replace(self.pre, device=device)
+        if isinstance(found, preprocess.Survey):
+            correct = preprocess.correct_counts if pre is None else partial(denoised_counts, pre=pre)
+            return preprocess.measure(found, correct(found.source, found.region.rows_for(slices)), slices)
+        if pre is not None:
+            found = replace(found, frames=DenoisedStepping(**vars(found.frames), pre=pre))
+        return grating.measure(found, slices)
+
+    def rows_read(self, slices: range) -> range:
+        """The rows of the file that `measure` reads."""
+        region = self.found.region
+        rows = around(region.rows_for(slices), HALO, region)
+        return region.rows[within(rows if self.pre is None else around(self.pre.rows_for(rows), HALO, region))]
+
+    def by_rows(self) -> Self:
+        """The same signal, whose `measure` takes a range of binned detector rows."""
+        found, region = self.found, _ByRows(**vars(self.found.region))
+        if isinstance(found, preprocess.Survey):
+            return replace(self, found=replace(found, source=replace(found.source, region=region)))
+        return replace(self, found=replace(found, region=region))
+
+
+class _ByRows(Region):
+    def rows_for(self, slices: range) -> range:
+        return range(slices.start * self.binning[0], slices.stop * self.binning[0])
+
+
+def survey(scan: Scan, config: Config, denoiser: Denoiser | None, device: torch.device) -> Signal:
+    """Find the centre, the noise and all else that holds for the whole scan, and fit `denoiser` to its projections."""
+    found: preprocess.Survey | grating.Survey | OneShot
+    if len(scan.projections.shape) == 4:
+        found = grating.survey(scan, config)
+        read = partial(read_steps, found.frames)
+    else:
+        found = preprocess.survey(scan, config)
+        read = partial(read_counts, found.source)
+    return Signal(found, denoiser and fit_pre(denoiser, read, found.region, config, device))
+
+
+def around(rows: range, margin: int, region: Region) -> range:
+    """These rows of the region, and as many as it has of `margin` more on each side."""
+    return range(max(rows.start - margin, 0), min(rows.stop + margin, len(region.rows)))

@@ -1,0 +1,119 @@
+"""Where tasks run: in this process, or on a Dask cluster. Either way their results come in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from pnp.config.method import ResourceOptions
+from pnp.devices import choose_device
+from pnp.streaming import memory
+
+Shared, Item, Outcome = TypeVar("Shared"), TypeVar("Item"), TypeVar("Outcome")
+Task = Callable[[Shared, Item, torch.device], Outcome]
+
+PATIENCE = 15  # seconds to wait for a scheduler's answer
+BELOW_PAUSE = 0.75  # of its memory limit; at 0.8 a Dask worker pauses
+
+
+class Here:
+    """One task at a time, on all of this process's threads."""
+
+    count = 1  # of tasks at once
+
+    def __init__(self, options: ResourceOptions) -> None:
+        self.options, self.device = options, choose_device(options.device)
+
+    def room(self, taken: int) -> int:
+        """The bytes that one task may use, if this process is yet to take so many for itself."""
+        return memory.room(self.options.memory, self.device, taken)
+
+    def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
+        return (task(shared, item, self.device) for item in items)
+
+
+class Cluster(Here):
+    """One task for each thread of each worker. Dask runs a task again if its worker dies."""
+
+    def __init__(self, options: ResourceOptions, client: Any) -> None:
+        on_cpu = options.device != "cpu" and not torch.cuda.is_available()  # only the workers need a GPU
+        super().__init__(options.model_copy(update={"device": "cpu"}) if on_cpu else options)
+        self._client = client
+        self._remote = ResourceOptions(device=options.device, threads=options.threads, memory=options.memory)
+        client.wait_for_workers(1)
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return max(sum(self._client.nthreads().values()), 1)
+
+    def room(self, taken: int) -> int:
+        return int(min(self._client.run(_room_on_worker, self._remote).values()))
+
+    def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
+        from distributed import KilledWorker
+
+        # As a task's result and not scattered data, it is sent once and outlives the worker that holds it.
+        sent = self._client.submit(lambda: partial(task, shared), pure=False)
+        running: deque[Any] = deque()
+        try:
+            for number, item in enumerate(items):
+                running.append(self._client.submit(_on_worker, sent, item, self._remote, pure=False, priority=-number))
+                while len(running) > 2 * self.count:  # finished slabs wait in the workers' memory
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except KilledWorker as error:
+            raise OSError("Every worker that took one of the slabs died; give --memory below their limit.") from error
+
+
+@contextmanager
+def workers(options: ResourceOptions) -> Iterator[Here]:
+    """What `options` allow, for the length of a run."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(options.threads or before)
+    try:
+        if options.scheduler is None:
+            yield Here(options)
+        else:
+            with _connect(options.scheduler) as client:
+                yield Cluster(options, client)
+    finally:
+        torch.set_num_threads(before)
+
+
+def own_gpu(address: str, addresses: Iterable[str], gpus: int) -> int:
+    """Which of its machine's GPUs the worker at `address` takes, so that no two share one while another is idle."""
+    host = address.rpartition(":")[0]
+    return sorted(each for each in {address, *addresses} if each.rpartition(":")[0] == host).index(address) % gpus
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs Dask; install it with: pip install 'pnp-ct[cluster]'") from None
+    try:
+        return Client(address, timeout=PATIENCE, set_as_default=False)
+    except OSError:
+        raise OSError(f"No Dask scheduler answers at {address}; check --scheduler.") from None
+
+
+def _room_on_worker(options: ResourceOptions, dask_worker: Any) -> int:
+    limit = dask_worker.memory_manager.memory_limit
+    budget = options.memory or (int(BELOW_PAUSE * limit) if limit else None)
+    return int(memory.room(budget, choose_device(options.device)) // dask_worker.state.nthreads)
+
+
+def _on_worker(task: Callable[[Item, torch.device], Outcome], item: Item, options: ResourceOptions) -> Outcome:
+    from distributed import get_client, get_worker
+
+    device = choose_device(options.device)
+    if device.type == "cuda" and device.index is None and (gpus := torch.cuda.device_count()) > 1:
+        device = torch.device("cuda", own_gpu(get_worker().address, get_client().nthreads(), gpus))
+        torch.cuda.set_device(device)
+    torch.set_num_threads(options.threads or torch.get_num_threads())
+    memory.release()
+    return task(item, device)

@@ -1,0 +1,118 @@
+"""The folder in which a run keeps its unfinished work."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pnp.config.options import FORMAT_VERSION
+from pnp.files.errors import blame, listed
+from pnp.streaming.disk import DiskArray
+from pnp.streaming.memory import size_text
+
+JOURNAL, LOCK = "journal.json", "lock"
+
+
+@dataclass
+class Workspace:
+    """Scratch arrays, and in `done` how far the run has come. With an `identity`, a later run can take it up."""
+
+    folder: Path
+    identity: dict[str, Any] | None = None  # all that the result depends on
+    done: dict[str, Any] = field(default_factory=dict)
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = "<f4") -> DiskArray:
+        """The array of that name, as far as it was written before."""
+        array = DiskArray(self.folder / name, shape, np.dtype(dtype))
+        array.path.touch()
+        self.reserve(array.nbytes, array.path)
+        return array
+
+    def reserve(self, needed: int, *begun: Path) -> None:
+        """Refuse work whose files will not fit on the disk. Those that are `begun` hold some of it already."""
+        needed -= sum(512 * path.stat().st_blocks for path in begun)
+        if needed > (free := shutil.disk_usage(self.folder).free):
+            raise OSError(
+                f"The run needs {size_text(needed)} in {self.folder.parent}, which has {size_text(free)} free."
+            )
+
+    def record(self, written: list[DiskArray], **progress: Any) -> None:
+        """Note progress, once the arrays that hold it are safe."""
+        if self.identity is not None:
+            for array in written:
+                array.sync()
+            journal = {"identity": self.identity, "done": self.done | progress}
+            replace_file(self.folder / JOURNAL, json.dumps(journal).encode())
+        self.done |= progress
+
+    def deliver(self, array: DiskArray, output: Path) -> DiskArray:
+        """End the run, and give the array's file its name."""
+        (self.folder / JOURNAL).unlink()
+        return replace(array, path=array.path.replace(output.resolve()))
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """After a kill, `path` holds the old content or the new."""
+    with (following := path.with_suffix(".next")).open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    following.replace(path)
+
+
+def folder_for(output: Path) -> Path:
+    final = output.resolve()
+    return final.with_name(f".{final.name}.partial")
+
+
+@contextmanager
+def resumable(output: Path, identity: dict[str, Any], overwrite: bool) -> Iterator[Workspace]:
+    """The workspace of `output`. It outlasts the block only if it holds recorded work that was not delivered."""
+    folder = folder_for(output)
+    folder.mkdir(exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"Another run is writing {output}; wait for it, or choose another name.") from None
+    with lock:
+        space = Workspace(folder, json.loads(json.dumps(identity | {"format_version": FORMAT_VERSION})))
+        _take_up(space, output, overwrite)
+        try:
+            yield space
+        except OSError as error:
+            if not error.errno or (error.filename and not Path(error.filename).is_relative_to(folder)):
+                raise
+            way_out = " The same command resumes it." if (folder / JOURNAL).exists() else ""
+            raise OSError(f"{output} was not written: {os.strerror(error.errno)}.{way_out}") from error
+        finally:
+            if not (folder / JOURNAL).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _take_up(space: Workspace, output: Path, overwrite: bool) -> None:
+    """Go on from the journal if it is this run's, or else empty the folder."""
+    if (path := space.folder / JOURNAL).exists() and space.identity is not None:
+        with blame(path):
+            journal = json.loads(path.read_bytes())
+            before, now = journal["identity"], space.identity
+        if before == now:
+            space.done = journal["done"]
+            return
+        if not overwrite:
+            changed = sorted(key for key in before | now if before.get(key) != now.get(key))
+            raise ValueError(
+                f"An unfinished run of {output} can't be resumed, because these changed: {listed(changed)}. "
+                "Restore them, or pass --overwrite to start again."
+            )
+        path.unlink()
+    for stale in space.folder.iterdir():
+        if stale.name != LOCK:
+            stale.unlink()

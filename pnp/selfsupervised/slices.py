@@ -40,9 +40,15 @@ def fit_post(
         inputs = (targets.sum(0) - targets) / (SPLITS - 1)
     else:
         others = [np.setdiff1d(order, views) for views in splits[:SOLVED]]
-        inputs, targets = torch.stack([solve(*part(views), views)[kept].clone() for views in others]), targets[:SOLVED]
+        inputs = torch.stack([solve(*part(views), views)[kept].clone() for views in others])
     # Two inputs differ in one split of their SPLITS - 1.
-    sigma = float((inputs[0] - inputs[1]).square().mean().sqrt()) * math.sqrt((SPLITS - 1) / 2)
-    model = start.fitted(inputs.flatten(0, 1), targets.flatten(0, 1), sigma, config.noise2inverse_steps)
-    model.sigma = sigma * math.sqrt((SPLITS - 1) / SPLITS)  # it is applied to the slices from all the views
+    sigma = _rms(inputs[0] - inputs[1]) * math.sqrt((SPLITS - 1) / 2)
+    model = start.fitted(inputs.flatten(0, 1), targets[: len(inputs)].flatten(0, 1), sigma, config.noise2inverse_steps)
+    # All the views give less noise, and none of the splits' streaks. Even less odd views shows how much is left.
+    whole, split = (targets[::2] - targets[1::2]).mean(0) / 2, (targets[0] - targets[1]) / math.sqrt(2 * (SPLITS - 1))
+    model.sigma = sigma and sigma * _rms(whole) / _rms(split)
     return model
+
+
+def _rms(values: torch.Tensor) -> float:
+    return float(values.square().mean().sqrt())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from pnp.solvers.momentum import Momentum
 from pnp.solvers.prior import Prior
 from pnp.solvers.term import DataTerm
 
@@ -20,9 +21,10 @@ def admm_steps(term: DataTerm, prior: Prior) -> Iterator[tuple[torch.Tensor, tor
     share = firm_share(prior.averagedness)
     penalty = 1 / share  # so that the prior pulls as hard whatever the share
     point, estimate = term.start, prior.first(term.start)  # the point is the image plus the scaled dual variable
+    momentum = Momentum(term, prior)
     while True:
         image = torch.lerp(point, estimate, share)
         residual = term.prox(2 * image - point, penalty) - image
-        point = torch.add(point, residual, alpha=OVERRELAXATION)
+        point = momentum(torch.add(point, residual, alpha=OVERRELAXATION), residual)
         estimate = prior(point)
         yield estimate, term.rms(residual)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.nn.functional import avg_pool2d
 
 from operators.fbp import NoFBP, fbp
 from operators.geometry import CircularGeometry
@@ -12,13 +13,14 @@ from operators.grid import Grid
 from operators.interop import as_operator, in_view_order
 from operators.linear import Operator
 from operators.padding import covering_grid
+from operators.phase import DifferentialPhase
 from operators.slices import slices_to_rows
-from pnp.solvers import weighting
+from pnp.solvers import strength, weighting
 from pnp.solvers.preconditioner import Circulant
-from pnp.solvers.strength import noise_level
 from pnp.solvers.term import DataTerm, ratio
 
-UNCHECKED = 50  # calls of `prox` that take one step each, whatever error that leaves
+UNCHECKED = 50  # calls of `prox` that take a fixed number of steps, whatever error that leaves
+SPARSE_STEPS = 2  # that number where few views make the operator cheap and the preconditioner poor; otherwise it is 1
 MOST_STEPS = 50  # in one call; more than this only chases rounding
 FIRST_STEPS = 12  # towards a first estimate where there is no FBP
 POWER_STEPS = 8
@@ -43,8 +45,11 @@ class LeastSquares(DataTerm):
         if not self._A.exact_adjoint(values.device):
             self.doubt = "the operator's transpose is not exact"
 
-        given, self._calls = self._weights, 0
-        factor = self._calibrate()
+        scales = strength.noise_scales(values, self._weights, planar=len(self.axes) == 2)
+        if isinstance(asked, DifferentialPhase):
+            self._weights = weighting.without_grazing_rays(values, self._weights, scales.transpose(-3, -2))
+        noise = scales * self._calibrate().sqrt()
+        self._calls, self._steps = 0, 1 if strength.density(asked) > 0.5 else SPARSE_STEPS
         self._last: tuple[torch.Tensor, torch.Tensor] | None = None  # a search direction, and the Hessian times it
         try:
             self._move_to(fbp(self._A, values))
@@ -52,7 +57,9 @@ class LeastSquares(DataTerm):
             self._move_to(values.new_zeros(*values.shape[:-3], *self._A.grid.shape))
             for _ in range(FIRST_STEPS):
                 self._descend(torch.zeros_like(self._x), 0.05)
-        self.noise = noise_level(self._A, values.detach(), given, factor, self._x.detach(), self.axes)
+        misfit = self.volume(self._model.inverse(1.0)(self._slope.detach()))
+        self.roughness = self.rms(misfit)
+        self.noise = strength.sigma(asked, noise, self.rms(_fine_detail(misfit)))
         if start is not None:
             first = self._x.clone()
             first[self._asked] = asked.as_volumes(start).to(first.device)
@@ -62,7 +69,8 @@ class LeastSquares(DataTerm):
         self.start = self._x
 
     def prox(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
-        self._descend(target, penalty)
+        for _ in range(self._steps):
+            self._descend(target, penalty)
         self._calls += 1
         # The error is at most |residual| / penalty. Held below a multiple of calls ** -1.1, it has a finite sum.
         if self._calls > UNCHECKED:
@@ -143,6 +151,11 @@ class LeastSquares(DataTerm):
 def _rows_are_slices(A: Operator) -> bool:
     geometry = A.geometry
     return isinstance(geometry, CircularGeometry) and geometry.planar and slices_to_rows(geometry, A.grid) is None
+
+
+def _fine_detail(images: torch.Tensor) -> torch.Tensor:
+    smooth = avg_pool2d(images.flatten(0, -3), 3, stride=1, padding=1, count_include_pad=False)
+    return images - smooth.reshape(images.shape)
 
 
 def _window(outer: Grid, inner: Grid) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""A denoiser as a solver applies it: at a fixed sigma, so that it is one fixed map."""
+"""A denoiser as a solver applies it. After a warm-up its sigma and its guide are frozen, so it is one fixed map."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,9 @@ from denoisers.registry import as_denoiser
 from pnp.solvers.term import DataTerm
 
 PILOT = 1.5  # FBP's noise over the prior's sigma
-SETTLED = 0.1  # in sigmas: once the estimate moves less than this, the guide is frozen
-MOST_GUIDES = 40
+SETTLED = 0.05  # in sigmas: once the estimate moves less than this, the guide is frozen
+COOLING = 0.85  # from one iteration to the next, while sigma falls from the start's roughness to its own value
+MOST_CHANGES = 50  # iterations after which the prior is fixed in any case
 
 
 class Prior:
@@ -45,23 +46,28 @@ class Prior:
         self.averagedness = self.denoiser.averagedness
         if nonnegative and self.averagedness is not None:  # followed by a projection, which is 1/2-averaged
             self.averagedness = 1 / (2 - self.averagedness)
-        self._guide, self._guides_left = term.start, MOST_GUIDES if self.denoiser.guided else 0
-        self.moving = torch.full_like(self.sigma, self.denoiser.guided, dtype=torch.bool)  # whose guide is not frozen
+        # Streaks far above the noise would take hundreds of iterations to go, so sigma starts at their size.
+        rough = self.pooled(term.roughness + torch.zeros_like(self.sigma), torch.mean)
+        self._level, self._guide, self._changes_left = self.sigma.maximum(rough), term.start, MOST_CHANGES
+        self.moving = torch.ones_like(self.sigma, dtype=torch.bool)  # the problems whose warm-up is not over
 
     def first(self, start: torch.Tensor) -> torch.Tensor:
         """A first estimate: the start, denoised."""
-        self._guide = self._through(self.denoiser.denoise, start, PILOT * self.sigma)
+        self._guide = self._through(self.denoiser.denoise, start, PILOT * self._level)
         return self._guide
 
     def __call__(self, point: torch.Tensor) -> torch.Tensor:
         guide = (self._guide,) if self.denoiser.guided else ()
         denoise = self.denoiser.denoise_as_prior if guide else self.denoiser.denoise
-        estimate = self._through(denoise, point, self.sigma, *guide)
-        if self._guides_left:
-            self._guides_left -= 1
-            change = self.pooled(self._term.rms(estimate - self._guide), torch.mean)
-            self._guide = torch.where(self.moving, estimate, self._guide)
-            self.moving = self.moving & (change > SETTLED * self.sigma) & (self._guides_left > 0)
+        estimate = self._through(denoise, point, self._level, *guide)
+        if self._changes_left:
+            self._changes_left -= 1
+            unsettled = self._level > self.sigma
+            self._level = self.sigma.maximum(COOLING * self._level) if self._changes_left else self.sigma
+            if guide:
+                unsettled |= self.pooled(self._term.rms(estimate - self._guide), torch.mean) > SETTLED * self.sigma
+                self._guide = torch.where(self.moving, estimate, self._guide)
+            self.moving = self.moving & unsettled & (self._changes_left > 0)
         return estimate
 
     def pooled(self, values: torch.Tensor, reduce: Callable[..., torch.Tensor]) -> torch.Tensor:

@@ -1,23 +1,54 @@
-"""How strong the prior should be, from the scan alone."""
+"""How strong the prior should be, from the scan alone. The constants are tuned on the benchmarks' development set."""
 
+from typing import Any
+
+import numpy as np
 import torch
 
 from operators.linear import Operator
 from pnp.preprocess.noise import noise_scale
 
+DENSE = 0.7  # views for each voxel across the grid, from which on a scan counts as fully sampled
+MISFIT = 1.2  # the weight of what the voxels cannot model, beside the noise
+BANDS = 8
 
-def noise_level(
-    A: Operator,
-    values: torch.Tensor,
-    weights: torch.Tensor,
-    factor: torch.Tensor,
-    first: torch.Tensor,
-    axes: tuple[int, ...],
-) -> torch.Tensor:
-    """For each problem, the sigma of its prior. `factor` x `weights` gives the Hessian a diagonal of 1."""
-    if len(axes) == 2:
+
+def density(A: Operator) -> float:
+    """1 for a fully sampled scan, and less in proportion to its views."""
+    return min(1.0, A.geometry.views / (DENSE * max(A.grid.shape[1:])))
+
+
+def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor) -> torch.Tensor:
+    """The prior's sigma, from the noise in the gradient and the size of the fine detail by which FBP misses the data.
+
+    The misfit keeps the solver from fitting the voxels' own error where there is little noise. With few views it is
+    mostly streaks, and smoothing costs more, so both count less.
+    """
+    return torch.hypot(density(A) ** 0.2 * noise, MISFIT * density(A) * misfit)
+
+
+def noise_scales(values: torch.Tensor, weights: torch.Tensor, planar: bool) -> torch.Tensor:
+    """For each problem, the s in variance = s**2 / weight, shaped (..., z or 1, 1, 1)."""
+    if planar:
         values, weights = (each.transpose(-3, -2)[..., None, :] for each in (values, weights))
-    problems = zip(*(each.reshape(-1, *each.shape[-3:]) for each in (values, weights)), strict=True)
-    scales = factor.new_tensor([noise_scale(*problem) for problem in problems]).reshape(factor.shape)
-    noise = scales * factor.sqrt()
-    return torch.maximum(noise, 0.002 * first.square().mean(axes, keepdim=True).sqrt())
+    sample = slice(None, None, max(1, values.shape[-2] // 8))
+    rows = (each[..., sample, :].detach().cpu().numpy() for each in (values, weights))
+    problems = zip(*(each.reshape(-1, *each.shape[-3:]) for each in rows), strict=True)
+    scales = values.new_tensor([_noise_scale(*problem) for problem in problems])
+    return scales.reshape(*values.shape[: -4 if planar else -3], -1, 1, 1)
+
+
+def _noise_scale(values: Any, weights: Any) -> float:
+    columns, overall = values.shape[-1], noise_scale(values, weights)
+    if columns < 4 * BANDS:
+        return overall
+    if weights.max() <= 1.01 * weights.min(where=weights > 0, initial=np.inf):
+        # These weights do not say where the noise is, and the quietest part is usually air. So average over the object.
+        bands = [np.array_split(each, BANDS, -1) for each in (values, weights)]
+        variances = [noise_scale(*band) ** 2 for band in zip(*bands, strict=True)]
+        return float(np.sqrt(np.average(variances, weights=[np.abs(band).mean() + 1e-30 for band in bands[0]])))
+    # Between few views, texture looks like noise. Any air at the detector's ends shows the noise alone.
+    width = max(4, columns // 32)
+    ends = np.r_[:width, columns - width : columns]
+    in_air = noise_scale(*(each[..., ends].reshape(len(each), -1, width) for each in (values, weights)))
+    return min(overall, 1.15 * in_air) if in_air else overall

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
@@ -12,6 +13,7 @@ from pnp_runtime.arrays import as_tensor
 # No ray counts more than this many typical rays through the object. Those that graze or miss it have little noise,
 # so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
 MOST = 2.0
+GRAZING = 0.1  # the voxels' error in a differential phase, as a share of its second difference along the row
 
 
 def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:
@@ -42,6 +44,17 @@ def filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     left, right = torch.where(left < 0, right, left) % count, torch.where(right == count, left, right) % count
     between = torch.lerp(rows.gather(-1, left), rows.gather(-1, right), ratio(column - left, right - left))
     return values.index_put((gappy,), between)
+
+
+def without_grazing_rays(phase: torch.Tensor, weights: torch.Tensor, noise_scale: torch.Tensor) -> torch.Tensor:
+    """Lower weights where a ray grazes an edge. Voxels cannot model that spike, and fitting it makes the edge ring."""
+    if phase.shape[-1] < 3:
+        return weights
+    bends = pad(phase.detach().diff(2).square_(), (1, 1))
+    excess = ratio(bends.mul_(weights), noise_scale**2 + 1e-4 * bends.amax((-3, -1), keepdim=True))
+    excess = excess.sub_(9 * 6).clamp_(min=0)  # beyond 3 standard deviations of a second difference of noise
+    excess = pad(excess, (1, 1)).unfold(-1, 3, 1).mean(-1)
+    return weights / excess.mul_(GRAZING**2).add_(1)
 
 
 def typical_weights(A: Operator, values: torch.Tensor, weights: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:

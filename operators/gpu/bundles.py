@@ -25,7 +25,6 @@ class Bundles(NamedTuple):
     LANES: int
     num_warps: int
     maxnreg: int = 128
-    UNROLL: int = 2  # voxels of a line that are loaded at once
 
     def programs(self, plane: Plane, rows: int) -> tuple[int, int]:
         views, columns, _, _ = plane.sizes
@@ -78,7 +77,6 @@ def integrate(
     RAYS: tl.constexpr,
     DEEP: tl.constexpr,
     LANES: tl.constexpr,
-    UNROLL: tl.constexpr,
 ) -> tl.tuple:
     """The line integrals in the plane, and their columns (the last one again, past the detector).
 
@@ -109,7 +107,7 @@ def integrate(
             edge = tl.minimum(edge, slope_r * line + (start_r - reach_r))
             voxels = tl.ceil(width + growth * (line - enter)).to(tl.int32)
         first = tl.floor(edge).to(tl.int32) + 1
-        for step in tl.range(0, voxels, loop_unroll_factor=UNROLL):
+        for step in tl.range(0, voxels, loop_unroll_factor=2 if RAYS == 1 else 1):
             ix, iy = tl.where(lines_in_y, first + step, line), tl.where(lines_in_y, line, first + step)
             voxel = tl.where((ix.to(tl.uint32) < nx) & (iy.to(tl.uint32) < ny), iy * nx + ix, ny * nx)
             x, y = ix - (nx - 1) * 0.5, iy - (ny - 1) * 0.5

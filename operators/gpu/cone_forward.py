@@ -24,7 +24,7 @@ from operators.gpu.primitives import (
     store_pairs,
 )
 
-SINGLE, BUNDLED = bundles.Bundles(8, 8, 1, 16, 8, 16), bundles.Bundles(2, 8, 4, 8, 16, 8, UNROLL=1)
+SINGLE, BUNDLED = bundles.Bundles(8, 8, 1, 16, 8, 16), bundles.Bundles(2, 8, 4, 8, 16, 8)
 
 
 class Forward:
@@ -105,14 +105,11 @@ def _project(
     RAYS: tl.constexpr,
     DEEP: tl.constexpr,
     LANES: tl.constexpr,
-    UNROLL: tl.constexpr,
 ) -> None:
     view, first = bundles.locate(views, columns, VIEWS, BUNDLES, RAYS)
     row = tl.minimum(block_indices(DEEP, LANES)[None], rows - 1)
     source = (pieces, piece_bytes, steps, load_triple(cameras, 2 * view + 1), tl.load(rises + row), level)
-    sums, column = bundles.integrate(
-        _sample, source, rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES, UNROLL
-    )
+    sums, column = bundles.integrate(_sample, source, rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES)
     pixel = row * columns + column
     target = out + view.to(tl.int64) * (rows * columns) + pixel
     # Stored flat, the sums need no reordering in shared memory, which would be taken from the cache.

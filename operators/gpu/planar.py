@@ -10,12 +10,12 @@ from operators.gpu.plane import SPARE_RAYS, Plane
 from operators.gpu.primitives import block_indices, kernel
 from operators.gpu.tiles import Tiles
 
-# By the length of a run: the launches for single rays, for bundles of rays, and for tiles.
+# By the length of a run: the forward launches for narrow and for wide voxels, and the backward launch.
 LAUNCHES = {
-    1: (Bundles(4, 32, 1, 1, 1, 4), Bundles(4, 32, 4, 1, 1, 4, UNROLL=1), Tiles(8, 16, 1, 1, 4)),
-    16: (Bundles(4, 16, 1, 2, 8, 4), Bundles(2, 16, 2, 1, 16, 4, UNROLL=1), Tiles(8, 8, 2, 8, 4)),
-    64: (Bundles(4, 16, 1, 2, 32, 16), Bundles(2, 16, 2, 2, 32, 8, 64, UNROLL=1), Tiles(8, 8, 4, 16, 8, 64)),
-    128: (Bundles(8, 8, 1, 4, 32, 16, 64), Bundles(2, 16, 4, 4, 32, 8, UNROLL=1), Tiles(4, 8, 4, 32, 8, 64)),
+    1: (Bundles(4, 32, 1, 1, 1, 4), Bundles(4, 32, 4, 1, 1, 4), Tiles(8, 16, 1, 1, 4)),
+    16: (Bundles(4, 16, 1, 2, 8, 4), Bundles(2, 16, 2, 1, 16, 4), Tiles(8, 8, 2, 8, 4)),
+    64: (Bundles(4, 16, 1, 2, 32, 16), Bundles(2, 16, 2, 2, 32, 8, 64), Tiles(8, 8, 4, 16, 8, 64)),
+    128: (Bundles(8, 8, 1, 4, 32, 16, 64), Bundles(8, 8, 1, 4, 32, 16, 64), Tiles(4, 8, 4, 32, 8, 64)),
 }
 
 
@@ -135,12 +135,11 @@ def _forward(
     RAYS: tl.constexpr,
     DEEP: tl.constexpr,
     LANES: tl.constexpr,
-    UNROLL: tl.constexpr,
 ) -> None:
     view, first = bundles.locate(views, columns, VIEWS, BUNDLES, RAYS)
     slice_ = block_indices(DEEP, LANES)[None]
     sums, column = bundles.integrate(
-        _sample, (runs, ny * nx + 1, slice_), rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES, UNROLL
+        _sample, (runs, ny * nx + 1, slice_), rays, lengths, view, first, columns, ny, nx, RAYS, DEEP, LANES
     )
     tl.store(out + _position(slice_, view, column, views, rows, columns), sums, slice_ < slices)
 

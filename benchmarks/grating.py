@@ -71,9 +71,7 @@ def table(
             spectra[signal] = (frequency / settings.voxel_size, power)
     for signal, found in rows.items():
         snr, cnr, pooled, own = np.mean(found, 0)
-        print(
-            f"{signal}: SNR {snr:.1f}, CNR {cnr:.2f} (paper {TABLE_1[signal]}); pooled CNR {pooled:.2f}; truth {own:.0f}"
-        )
+        print(f"{signal}: SNR {snr:.1f}, CNR {cnr:.2f} (paper {TABLE_1[signal]}); pooled {pooled:.2f}; truth {own:.0f}")
     if plot:
         save_figure(curves_figure(spectra, "cycles per mm", "noise power / gland's value squared", "log"), plot)
 

@@ -69,6 +69,8 @@ class ScannerOptions(Options):
     """Exposures that each stored flat is the mean of."""
     unevenness: float = Field(0.15, ge=0, le=0.5, title="FRACTION")
     """How much the intensity and the visibility vary across the detector."""
+    scanner_seed: int | None = Field(None, ge=0, title="NUMBER")
+    """Keeps one pattern of unevenness for every phantom. By default each seed has its own."""
 
 
 class InterferometerOptions(Options):

@@ -15,10 +15,11 @@ from pnp_runtime.vectors import LANES, element, floor, fma, load, splat, sqrt, s
 
 TASK_VIEWS = 16
 BLOCK = 8192  # pixels whose reference stays in the cache from view to view
+STAGGER = 80  # between arrays' starts: frames of 2^n pixels would put all of them in one set of the cache
 
-# atan(t) / t as a polynomial in t * t, highest power first, for t in [0, 1]; the error is below float32's rounding.
+# atan(t) / t as a polynomial in t * t, highest power first, for t in [0, 1]; the error is about float32's rounding.
 ARCTANGENT = tuple(
-    np.polynomial.Chebyshev.interpolate(lambda square: np.arctan(square**0.5) / square**0.5, 8, domain=(0, 1))
+    np.polynomial.Chebyshev.interpolate(lambda square: np.arctan(square**0.5) / square**0.5, 7, domain=(0, 1))
     .convert(kind=np.polynomial.Polynomial)
     .coef[::-1]
     .astype(np.float32)
@@ -35,21 +36,22 @@ for _formula in (wrap, describe, compare):
 def fused_signals(counts: torch.Tensor, matrices: NDArray[np.float32], reference: Reference) -> torch.Tensor:
     """(6, view, pixel): the fields of `Signals`, from (view, step, pixel) counts of at least LANES pixels."""
     views, _, pixels = counts.shape
-    signals = np.empty((6, views, pixels), np.float32)
-    arrays = (counts.numpy(), matrices, reference.curves.numpy(), *reference.neighbours(views), signals)
+    signals = np.empty((6, views * pixels + STAGGER), np.float32)
+    curves = torch.nn.functional.pad(reference.curves, (0, STAGGER)).numpy()
+    arrays = (counts.numpy(), matrices, curves, *reference.neighbours(views), signals)
     size = max(1, min(TASK_VIEWS, views // torch.get_num_threads()))
     run_tasks(lambda task: _kernel(*arrays, task * size, min(views, (task + 1) * size)), -(-views // size))
-    return torch.from_numpy(signals)
+    return torch.from_numpy(signals)[:, :-STAGGER].unflatten(1, (views, pixels))
 
 
 @numba.njit(nogil=True, cache=True)
 def _kernel(
     counts: Any, matrices: Any, curves: Any, before: Any, after: Any, share: Any, signals: Any, first: int, stop: int
 ) -> None:
-    views, steps, pixels = counts.shape
+    (_, steps, pixels), pitch = counts.shape, curves.shape[2]
     for block in range(0, pixels, BLOCK):
         for view in range(first, stop):
-            early, late, towards = before[view] * 6 * pixels, after[view] * 6 * pixels, share[view]
+            early, late, towards = before[view] * 6 * pitch, after[view] * 6 * pitch, share[view]
             for start in range(block, min(block + BLOCK, pixels), LANES):
                 pixel = min(start, pixels - LANES)  # the last vector overlaps the one before it
                 fit = of_mean = of_phasor = (splat(0.0), splat(0.0), splat(0.0))
@@ -58,11 +60,11 @@ def _kernel(
                     fit = _add(fit, frame, matrices, at, steps)
                     of_mean = _add(of_mean, frame, matrices, at + 3 * steps, steps)
                     of_phasor = _add(of_phasor, frame, matrices, at + 6 * steps, steps)
-                curve = _mix(curves, early + pixel, late + pixel, towards, pixels)
-                variances = _mix(curves, early + pixel + 3 * pixels, late + pixel + 3 * pixels, towards, pixels)
+                curve = _mix(curves, early + pixel, late + pixel, towards, pitch)
+                variances = _mix(curves, early + pixel + 3 * pitch, late + pixel + 3 * pitch, towards, pitch)
                 found = compare(fit + of_mean + of_phasor, _angle(fit[1], fit[2]), curve + variances)
                 for row in range(6):
-                    store(signals, (row * views + view) * pixels + pixel, found[row])
+                    store(signals, row * signals.shape[1] + view * pixels + pixel, found[row])
 
 
 @numba.njit(forceinline=True)
@@ -93,9 +95,11 @@ def _angle(x: Any, y: Any) -> Any:
     """atan2(y, x)."""
     steep = abs(y) > abs(x)
     tangent = abs(where(steep, x, y) / where(steep, y, x))
-    angle = splat(0.0)
-    for power in range(len(ARCTANGENT)):
-        angle = fma(angle, tangent * tangent, ARCTANGENT[power])
-    angle = where(steep, np.pi / 2 - angle * tangent, angle * tangent)
+    square = tangent * tangent
+    odd, even = splat(ARCTANGENT[0]), splat(ARCTANGENT[1])  # two short chains run side by side
+    for power in range(2, len(ARCTANGENT), 2):
+        odd, even = fma(odd, square * square, ARCTANGENT[power]), fma(even, square * square, ARCTANGENT[power + 1])
+    angle = fma(odd, square, even) * tangent
+    angle = where(steep, np.pi / 2 - angle, angle)
     angle = where(x < 0, np.pi - angle, angle)
     return where(y < 0, -angle, angle)

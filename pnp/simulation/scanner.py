@@ -47,8 +47,9 @@ class Scanner:
         self.geometry, self.margin = _covering(settings)
         self.sensitivity = wavelength(settings.energy) * settings.axis_to_grating / settings.pitch
 
-        random = np.random.default_rng([seed, 1])
-        self._generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)))
+        pattern = seed if settings.scanner_seed is None else settings.scanner_seed
+        random = np.random.default_rng([pattern, 1])
+        self._generator = torch.Generator(self.device).manual_seed(int(random.integers(2**63)) + seed - pattern)
         rows, columns = self.geometry.detector_shape
         up, across = ((2 * torch.arange(count, device=self.device) + 1 - count) / columns for count in (rows, columns))
 

@@ -27,6 +27,7 @@ class Absorption(Operator):
             _check_source_outside(geometry, grid)
         self.geometry, self.grid, self.backend = geometry, grid, backend
         self._projectors: dict[torch.device, backends.Projector] = {}
+        self._matrices: dict[tuple[torch.device, bool], torch.Tensor] = {}
 
         # Planar kernels map slices to rows one to one, so z is resampled on the side that leaves them fewer planes.
         self._to_rows, self._kernel_geometry, self._kernel_grid = None, geometry, grid
@@ -39,23 +40,29 @@ class Absorption(Operator):
 
     def forward(self, volume: torch.Tensor) -> torch.Tensor:
         if self._to_rows is not None and self._kernel_grid.shape != self.grid.shape:
-            return self._projector(volume.device).forward(mix(self._to_rows, volume, 1)).to(volume.device)
+            return self._projector(volume.device).forward(self._mix(volume, 1, transposed=False)).to(volume.device)
         projections = self._projector(volume.device).forward(volume).to(volume.device)
-        return projections if self._to_rows is None else mix(self._to_rows, projections, 2)
+        return projections if self._to_rows is None else self._mix(projections, 2, transposed=False)
 
     def adjoint(self, projections: torch.Tensor) -> torch.Tensor:
         projector, device = self._projector(projections.device), projections.device
         if self._to_rows is None:
             return projector.adjoint(projections).to(device)
         if self._kernel_grid.shape != self.grid.shape:
-            return mix(self._to_rows.T, projector.adjoint(projections).to(device), 1)
-        return projector.adjoint(mix(self._to_rows.T, projections, 2)).to(device)
+            return self._mix(projector.adjoint(projections).to(device), 1, transposed=True)
+        return projector.adjoint(self._mix(projections, 2, transposed=True)).to(device)
 
     def exact_adjoint(self, device: torch.device | str = "cpu") -> bool:
         return self._projector(torch.device(device)).exact_adjoint
 
     def on(self, grid: Grid | None = None, geometry: Geometry | None = None) -> "Absorption":
         return Absorption(geometry or self.geometry, grid or self.grid, self.backend)
+
+    def _mix(self, values: torch.Tensor, axis: int, transposed: bool) -> torch.Tensor:
+        assert self._to_rows is not None
+        if (key := (values.device, transposed)) not in self._matrices:
+            self._matrices[key] = (self._to_rows.T if transposed else self._to_rows).coalesce().to(values.device)
+        return mix(self._matrices[key], values, axis)
 
     def _projector(self, device: torch.device) -> backends.Projector:
         if device not in self._projectors:

@@ -31,7 +31,8 @@ class UNet(Network):
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
         self.to(images.device)
         parts = (images / sigma).split(max(1, CHUNK // images[0].numel()))
-        return images - sigma * torch.cat([self._noise(part) for part in parts])
+        bias = self._noise(images.new_zeros(1, 1, 1))  # what it would take from an image without noise
+        return images - sigma * (torch.cat([self._noise(part) for part in parts]) - bias)
 
     def _noise(self, images: torch.Tensor) -> torch.Tensor:
         height, width = images.shape[1:]
@@ -50,7 +51,7 @@ class UNet(Network):
 
 
 def _layer(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
+    return [nn.Conv2d(inputs, outputs, 3, padding=1, padding_mode="replicate"), nn.ReLU(inplace=True)]
 
 
 def _block(inputs: int, outputs: int) -> nn.Module:

@@ -11,7 +11,7 @@ from denoisers.insidenet.model import LAYERS, INSIDEnet, Stage
 @torch.no_grad()
 def progression(network: INSIDEnet, image: torch.Tensor, sigma: float) -> torch.Tensor:
     """(scale, layer, y, x): the result if the network stopped after that layer. The last one is its real result."""
-    scales, scaled = network.current_layers()[0], image[None] / sigma
+    scales, scaled = network.current_layers(image.device)[0], image[None] / sigma
     back = network.transforms() * network.thresholds()[..., None]
     back = (back - back.mean(3, keepdim=True)).float()
     results = []

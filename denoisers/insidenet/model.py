@@ -29,7 +29,7 @@ class INSIDEnet(Network):
         super().__init__()
         self.generators = nn.Parameter(0.012 * torch.randn(SCALES, LAYERS, COEFFICIENTS, COEFFICIENTS))
         self.log_thresholds = _per_coefficient(self.first_thresholds)
-        self._cached: tuple[list[torch.Tensor], list[list[Layers]]] | None = None
+        self._cached: tuple[object, list[torch.Tensor], list[list[Layers]]] = (None, [], [])
 
     def start_as_published(self) -> None:
         """Random transforms, and thresholds so low that nothing is removed, in place of the start near the DCT."""
@@ -40,7 +40,7 @@ class INSIDEnet(Network):
         """(scale, layer, coefficient, pixel), in float64: the Cayley transform of each generator, times the DCT."""
         skew = (self.generators - self.generators.mT).double()
         identity = torch.eye(COEFFICIENTS, dtype=skew.dtype, device=skew.device)
-        cayley = identity - 2 * torch.linalg.inv_ex(skew + identity).inverse  # (A - I)(A + I)^-1
+        cayley = identity - 2 * _inverse(skew + identity)  # (A - I)(A + I)^-1
         index = torch.arange(patches.SIZE, dtype=skew.dtype, device=skew.device)
         cosines = F.normalize(torch.cos(torch.pi * index[:, None] * (index + 0.5) / patches.SIZE))
         return cayley @ torch.kron(cosines, cosines)
@@ -58,7 +58,7 @@ class INSIDEnet(Network):
         """What `stages`, one for this scale and each coarser one, take out of images that are in units of sigma."""
 
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-        return self.run(self.current_layers()[0], images, sigma, images)
+        return self.run(self.current_layers(images.device)[0], images, sigma, images)
 
     def run(self, layers: list[Layers], images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
         """Pass images through one entry of `layers()`."""
@@ -71,15 +71,17 @@ class INSIDEnet(Network):
             results.append(torch.addcmul(part, level, noise, value=-1))
         return torch.cat(results) if len(results) > 1 else results[0]
 
-    def current_layers(self) -> list[list[Layers]]:
-        """`layers()`, remembered for as long as the parameters are frozen and unchanged."""
-        now, cached = list(self.parameters()), self._cached
+    def current_layers(self, device: torch.device) -> list[list[Layers]]:
+        """`layers()` on `device`, remembered for as long as the parameters are frozen and unchanged."""
+        now = list(self.parameters())
         if any(each.requires_grad for each in now):
             return self.layers()
-        if cached is None or cached[0][0].device != now[0].device or not all(map(torch.equal, cached[0], now)):
+        key, (old_key, old, layers) = (device, now[0].device), self._cached
+        if key != old_key or not all(map(torch.equal, old, now)):
             with torch.inference_mode(False):
-                cached = self._cached = [each.clone() for each in now], self.layers()
-        return cached[1]
+                layers = [[each.to(device) for each in scales] for scales in self.layers()]
+                self._cached = key, [each.clone() for each in now], layers
+        return layers
 
 
 class NonexpansiveINSIDEnet(INSIDEnet):
@@ -107,7 +109,7 @@ class NonexpansiveINSIDEnet(INSIDEnet):
         return [list(map(Layers, plain)), [Layers(a, guiding=b) for a, b in zip(prior, guiding, strict=True)]]
 
     def denoise_as_prior(self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
-        return self.run(self.current_layers()[1], images, sigma, guide)
+        return self.run(self.current_layers(images.device)[1], images, sigma, guide)
 
     def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
         height, width = images.shape[1:]
@@ -141,6 +143,17 @@ class GatedINSIDEnet(INSIDEnet):
         coarse = 2 * F.avg_pool2d(_blur(images - noise), 2, ceil_mode=True)
         low = F.interpolate(self.noise(coarse, coarse, stages[1:])[:, None] / 2, scale_factor=2)
         return noise + _blur(low[:, 0, : images.shape[1], : images.shape[2]])
+
+
+def _inverse(matrices: torch.Tensor) -> torch.Tensor:
+    """Of matrices whose singular values are at least 1."""
+    if not (matrices.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return torch.linalg.inv(matrices)  # type: ignore[no-any-return]
+    # Training's CUDA graph cannot hold the library's solver. Newton's last step gives the exact gradient.
+    inverse = matrices.detach().mT / matrices.detach().square().sum((-2, -1), keepdim=True)
+    for given in [matrices.detach()] * 20 + [matrices]:
+        inverse = 2 * inverse - inverse @ given @ inverse
+    return inverse
 
 
 def _per_coefficient(by_scale: tuple[float, ...]) -> nn.Parameter:

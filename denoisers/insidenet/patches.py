@@ -15,7 +15,9 @@ COVER = (SIZE // STRIDE) ** 2
 def pad(images: torch.Tensor) -> torch.Tensor:
     """(image, y, x) with the mirrored margins that the patches reach into."""
     for axis in (1, 2):
-        images = images[(slice(None),) * axis + (_mirror(images.shape[axis], images.device),)]
+        source, after = _mirror(images.shape[axis], images.device), MARGIN + images.shape[axis]
+        margins = [images.index_select(axis, part) for part in (source[:MARGIN], source[after:])]
+        images = torch.cat([margins[0], images, margins[1]], axis)
     return images
 
 

@@ -40,7 +40,8 @@ class Prior:
         self._cosines = {
             n: term.start.new_tensor(scipy.fft.dct(torch.eye(n).numpy(), axis=0, norm="ortho")) for n in sizes
         }
-        sigma = self.pooled(strength * term.noise, torch.mean)
+        members = self.pooled(torch.ones_like(term.noise), torch.sum) if term.noise.shape[-3] > 1 else self._depth
+        sigma = self.pooled(strength * term.noise, torch.mean) * members**-0.2  # sparser coefficients need less
         self.sigma = torch.where(sigma > 0, sigma, 1)  # an empty slice stays empty at any sigma
 
         self.averagedness = self.denoiser.averagedness

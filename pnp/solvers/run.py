@@ -11,7 +11,6 @@ import torch
 from pnp.solvers.prior import Prior
 from pnp.solvers.term import DataTerm, ratio
 
-CLOSE = 0.02  # in sigmas: by default a problem has converged once its residual is this small
 BLOWN_UP = 10  # times the smallest residual so far, or the first estimate's size
 
 
@@ -63,7 +62,7 @@ def run(
         kept = torch.where(running & sound & ((residual <= least) | (doubt is None)), estimate, kept)
         least = torch.minimum(least, residual)
         worst = torch.where(running, ratio(residual, size), 0).max()
-        allowed = CLOSE * prior.sigma if tolerance is None else tolerance * size
+        allowed = term.close * prior.sigma if tolerance is None else tolerance * size
         running = running & sound & ((residual > allowed) | prior.moving)
 
         largest, more, diverged = torch.stack([worst, running.any(), failed.any()]).tolist()  # the one wait for a GPU

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from operators.linear import Operator
+from operators.phase import DifferentialPhase
 from pnp.preprocess.noise import noise_scale
 
 DENSE = 0.7  # views for each voxel across the grid, from which on a scan counts as fully sampled
-MISFIT = 1.2  # the weight of what the voxels cannot model, beside the noise
 BANDS = 8
 
 
@@ -24,7 +24,9 @@ def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor) -> torch.Tenso
     The misfit keeps the solver from fitting the voxels' own error where there is little noise. With few views it is
     mostly streaks, and smoothing costs more, so both count less.
     """
-    return torch.hypot(density(A) ** 0.2 * noise, MISFIT * density(A) * misfit)
+    if isinstance(A, DifferentialPhase):  # whose noise lies at low frequencies, and whose derivative adds to the misfit
+        return torch.hypot(1.1 * noise, 3 * density(A) * misfit)
+    return torch.hypot(density(A) ** 0.45 * noise, 1.2 * density(A) * misfit)
 
 
 def noise_scales(values: torch.Tensor, weights: torch.Tensor, planar: bool) -> torch.Tensor:

@@ -17,6 +17,7 @@ class DataTerm(ABC):
     axes: tuple[int, ...]  # the estimate's axes that one problem spans
     noise: torch.Tensor  # for each problem, the standard deviation that the data's errors give an entry of the gradient
     roughness: torch.Tensor | float = 0.0  # for each problem, about the size of the errors in `start`
+    close: float = 0.02  # in sigmas: by default a problem has converged once its residual is this small
     applications: int = 0  # of the operator and its transpose together, so far
     doubt: str | None = None  # why convergence theory does not apply: f is not convex, or its gradient not exact
 

@@ -23,21 +23,6 @@ def wild(kind):
     return network
 
 
-def largest_stretch(apply, shape, share=1.0, steps=60):
-    """A gradient search for two images that N moves apart, where apply = (1 - share) I + share N."""
-    image, step = torch.randn(shape).mul(2).requires_grad_(), torch.randn(shape, requires_grad=True)
-    optimiser, largest = torch.optim.Adam([image, step], 0.2), 0.0
-    for _ in range(steps):
-        apart = step / step.norm()
-        first, second = apply(torch.cat([image, image + apart])).chunk(2)
-        stretch = ((second - first - (1 - share) * apart) / share).norm()
-        largest = max(largest, stretch.item())
-        optimiser.zero_grad()
-        (-stretch).backward()
-        optimiser.step()
-    return largest
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_patches_cover_every_pixel_equally(shape):
     image = torch.randn(shape)
@@ -80,17 +65,23 @@ def test_the_fused_kernels_give_what_torch_does(kind, shape, device):
 
 
 @pytest.mark.parametrize("weights", ["general", "phase", None])
-@pytest.mark.parametrize(("shape", "sigma"), [((1, 9, 13), 0.3), ((1, 16, 16), 3.0)])
+@pytest.mark.parametrize(("shape", "sigma"), [((9, 13), 0.3), ((16, 16), 3.0)])
 def test_no_two_images_are_moved_apart(weights, shape, sigma):
     network = pnp.denoiser("insidenet", weights=weights) if weights else wild(NonexpansiveINSIDEnet)
     guide, level = torch.randn(shape).repeat(2, 1, 1), torch.full((2, 1, 1), sigma)
     for apply in (lambda x: network(x, sigma), lambda x: network.denoise_as_prior(x, level, guide)):
-        assert 0.9 < largest_stretch(apply, shape, network.averagedness, steps=25) < 1.0001
+        assert 0.9 < pnp.largest_stretch(apply, shape, network.averagedness, steps=25) < 1.0001
 
 
 def test_the_same_search_finds_two_that_the_gated_model_moves_apart():
     network = pnp.denoiser("insidenet-gated")
-    assert largest_stretch(lambda x: network(x, 0.3), (1, 9, 13), steps=25) > 1.05
+    assert pnp.largest_stretch(lambda x: network(x, 0.3), (9, 13), steps=25) > 1.05
+
+
+def test_the_search_finds_a_linear_map_s_norm():
+    gains = torch.linspace(-1.5, 0.5, 12).reshape(3, 4)
+    assert pnp.largest_stretch(lambda x: gains * x, (3, 4)) == pytest.approx(1.5, rel=0.01)
+    assert pnp.largest_stretch(lambda x: gains * x, (3, 4), averagedness=0.5) == pytest.approx(4, rel=0.01)
 
 
 def test_changed_weights_take_effect():

@@ -57,7 +57,9 @@ def test_the_command_learns_from_a_users_pairs(tmp_path, capsys):
     np.save(tmp_path / "clean.npy", clean)
     np.save(tmp_path / "noisy.npy", noisy)
     output = tmp_path / "mine.safetensors"
-    command = f"train -o {output} --noisy {tmp_path}/noisy.npy --steps 30 --crop 24 --batch 2 --denoiser insidenet-gated"
+    command = (
+        f"train -o {output} --noisy {tmp_path}/noisy.npy --steps 30 --crop 24 --batch 2 --denoiser insidenet-gated"
+    )
     for clean_flag, status in (("", 1), (f"--clean {tmp_path}/clean.npy", 0)):
         with pytest.raises(SystemExit) as ended:
             main(f"{command} {clean_flag}".split())

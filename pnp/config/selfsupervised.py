@@ -13,46 +13,46 @@ from pnp.config.reading import Name
 class SelfSupervisedOptions(Options):
     """Denoising the projections before the logarithm, and the training of Noise2Self and Noise2Inverse."""
 
-    pre: DenoiserName | None = Field(None, title="NAME")
+    pre: DenoiserName | None = Field(default=None, title="NAME")
     """Denoise the projections first: noise2self, which learns from the scan itself, or any image denoiser."""
 
-    pre_weights: Name | None = Field(None, title="NAME|PATH")
+    pre_weights: Name | None = Field(default=None, title="NAME|PATH")
     """The weights of the --pre denoiser. With a saved model, noise2self does not train."""
 
-    save_pre_weights: Path | None = Field(None, title="PATH", exclude=True)  # repeating a run must not save again
-    """Save the model that noise2self learns, as .safetensors, for the next scan."""
+    save_pre_weights: Path | None = Field(default=None, title="PATH", exclude=True)
+    """Save the model that noise2self learns, as .safetensors, for the next scan. A repeat does not save it."""
 
     noise2self_method: Literal["gated", "paper"] = "gated"
     """Gated filters that are blind by construction, or the masked residual DnCNN of Choi's paper."""
 
-    noise2self_steps: int | None = Field(None, ge=1, le=10**7, title="COUNT")
+    noise2self_steps: int | None = Field(default=None, ge=1, le=10**7, title="COUNT")
     """Training stops after this many steps or after the epochs. This and the next seven default to the method's own."""
 
-    noise2self_epochs: float | None = Field(None, gt=0, le=10**4, title="COUNT")
+    noise2self_epochs: float | None = Field(default=None, gt=0, le=10**4, title="COUNT")
     """Passes over the scan."""
 
-    noise2self_batch: int | None = Field(None, ge=1, le=1024, title="COUNT")
+    noise2self_batch: int | None = Field(default=None, ge=1, le=1024, title="COUNT")
     """Views, or crops of them, in one step."""
 
-    noise2self_crop: int | None = Field(None, ge=8, title="PIXELS")
+    noise2self_crop: int | None = Field(default=None, ge=8, title="PIXELS")
     """The side of a training crop."""
 
-    noise2self_learning_rate: float | None = Field(None, gt=0, le=0.1, title="RATE")
+    noise2self_learning_rate: float | None = Field(default=None, gt=0, le=0.1, title="RATE")
     """Adam's first rate. It falls linearly to zero."""
 
-    noise2self_momentum: float | None = Field(None, ge=0, lt=1, title="BETA1")
+    noise2self_momentum: float | None = Field(default=None, ge=0, lt=1, title="BETA1")
     """Adam's momentum."""
 
-    noise2self_channels: int | None = Field(None, ge=4, le=256, title="COUNT")
+    noise2self_channels: int | None = Field(default=None, ge=4, le=256, title="COUNT")
     """The network's width."""
 
-    noise2self_blocks: int | None = Field(None, ge=1, le=32, title="COUNT")
+    noise2self_blocks: int | None = Field(default=None, ge=1, le=32, title="COUNT")
     """The network's residual blocks."""
 
-    blind_radius: int | None = Field(None, ge=0, le=4, title="PIXELS")
+    blind_radius: int | None = Field(default=None, ge=0, le=4, title="PIXELS")
     """How far round a pixel noise2self is blind. By default, as far as the noise is correlated."""
 
-    noise2inverse_steps: int | None = Field(None, ge=1, le=10**7, title="COUNT")
+    noise2inverse_steps: int | None = Field(default=None, ge=1, le=10**7, title="COUNT")
     """Training steps of --post noise2inverse."""
 
     @model_validator(mode="after")

@@ -21,7 +21,7 @@ def denoised_counts(source: Source, rows: range, pre: Pre) -> Counts:
     read = pre.rows_for(rows)
     counts, inner = correct_counts(source, read), slice(rows.start - read.start, rows.stop - read.start)
     measured = np.ascontiguousarray(counts.measured[:, inner])
-    share = np.count_nonzero(~measured) / max(np.count_nonzero(~counts.measured), 1)
+    share = int((~measured).sum()) / max(int((~counts.measured).sum()), 1)  # leaves the halo's spots out, roughly
     return Counts(
         transmission=np.ascontiguousarray(pre(*_series(counts))[0, :, inner]),
         measured=measured,
@@ -49,7 +49,7 @@ def _series(counts: Counts) -> tuple[Floats, Floats]:
     return counts.transmission[None], _mended(counts.beam, counts.measured.any(0))[None, None]
 
 
-def _mended(beam: Floats, live: np.ndarray) -> Floats:
+def _mended(beam: Floats, live: np.ndarray | np.bool_) -> Floats:
     """Dead pixels get their row's beam and dead rows a live one's, since that is where their values came from."""
     usual = np.median(np.where(live, beam, 0), axis=-1, keepdims=True)
     return np.where(live, beam, np.where(usual > 0, usual, usual.max() or np.float32(1)))

@@ -102,7 +102,8 @@ def head_scan(scale: int = 1, rows: int | None = None, seed: int = 0, device: to
 
     `rows` keeps only so many of the detector's middle rows.
     """
-    if not 1 <= scale <= 32 or not 8 <= (rows := rows or 768 // scale) <= 768 // scale:
+    rows = rows or 768 // max(scale, 1)
+    if not 1 <= scale <= 32 or not 8 <= rows <= 768 // scale:
         raise ValueError(f"scale is {scale} and rows is {rows}; choose 1 to 32, and 8 to 768 / scale.")
     geometry = cone_beam(
         angles=np.linspace(0, 2 * np.pi, 680 // scale, endpoint=False),

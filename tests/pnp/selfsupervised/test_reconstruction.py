@@ -1,11 +1,16 @@
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import pnp
+from pnp import preprocess
+from pnp.selfsupervised.preparation import denoised_counts, read_counts
+from pnp.selfsupervised.projections import fit_pre, pre_denoiser
 
 QUICK = {"method": "fbp", "noise2self_steps": 80, "noise2self_batch": 4}
 DISCS = ((0, 0, 26, 0.02), (10, 5, 6, 0.02), (-9, -10, 3, -0.015))  # x, y, radius, attenuation
@@ -108,3 +113,21 @@ def test_the_neutron_detectors_blur_widens_the_blind_spot(measured):
 def test_weights_without_a_denoiser_are_refused():
     with pytest.raises(ValueError, match="add --pre"):
         pnp.Config.load(pre_weights="model.safetensors")
+
+
+def test_the_weights_stay_those_of_the_raw_counts():
+    config = pnp.Config(**QUICK | {"pre": "noise2self", "noise2self_steps": 5})
+    found, rows = preprocess.survey(rods(200)[0], config), range(8)
+    pre = fit_pre(pre_denoiser(config), partial(read_counts, found.source), found.region, config, torch.device("cpu"))
+    raw, denoised = (
+        preprocess.measure(found, counts, rows).weights
+        for counts in (preprocess.correct_counts(found.source, rows), denoised_counts(found.source, rows, pre))
+    )
+    np.testing.assert_allclose(denoised.mean(0), raw.mean(0), rtol=0.1)
+
+
+def test_the_papers_config_is_its_recipe():
+    config = pnp.Config.load(Path(__file__).parents[3] / "configs" / "noise2self-paper.toml")
+    recipe = pre_denoiser(config).recipe
+    assert (recipe.learning_rate, recipe.momentum) == (2e-4, 0.5)
+    assert recipe.plan(torch.Size([680, 768, 1024])) == (100 * 680 // 8, (768, 1024))

@@ -17,11 +17,11 @@ class GratingOptions(Options):
 
     signal: Signal | None = None
     """What to reconstruct. By default it is phase for a grating scan, and absorption for any other."""
-    sensitivity: float | None = Field(None, gt=0, title="MM")
+    sensitivity: float | None = Field(default=None, gt=0, title="MM")
     """Wavelength x (distance from the axis to the analyser grating) / its pitch. By default it is the file's."""
-    step_phases: Numbers | None = Field(None, title="0,72,144")
+    step_phases: Numbers | None = Field(default=None, title="0,72,144")
     """The grating's phase at each step, in degrees. By default it is the file's, or else the steps are even."""
-    advance: float | None = Field(None, title="PERIODS")
+    advance: float | None = Field(default=None, title="PERIODS")
     """With one exposure a view: how far the grating moves from view to view, if the file does not say."""
     negate_phase: bool | None = None
     """Whether the grating steps the other way. By default an object in air is made to come out positive."""

@@ -23,43 +23,43 @@ class MethodOptions(Options):
 
     method: Literal["admm", "pgd", "fbp"] = "admm"
     """Plug-and-play ADMM or proximal gradient descent, or filtered backprojection alone."""
-    denoiser: DenoiserName = Field("insidenet", title="NAME")
+    denoiser: DenoiserName = Field(default="insidenet", title="NAME")
     """The solver's prior."""
-    weights: Name | None = Field(None, title="NAME|PATH")
+    weights: Name | None = Field(default=None, title="NAME|PATH")
     """A network's weights, for the prior or for --post: general, phase, absorption or a .safetensors file."""
-    strength: float = Field(1, ge=1e-3, le=1e3, title="FACTOR")
+    strength: float = Field(default=1, ge=1e-3, le=1e3, title="FACTOR")
     """Multiplies the strength that is chosen from the data. More is smoother."""
-    post: DenoiserName | None = Field(None, title="NAME")
+    post: DenoiserName | None = Field(default=None, title="NAME")
     """A denoiser for the reconstructed slices."""
     window: Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"] = "ramp"
     """FBP's filter, from the sharpest to the smoothest."""
-    depth: int = Field(4, ge=1, le=16, title="SLICES")
+    depth: int = Field(default=4, ge=1, le=16, title="SLICES")
     """How many neighbouring slices the prior sees together. Use 1 if the rows show unrelated objects."""
     nonnegative: bool = False
     """Let the solver return no negative values."""
-    iterations: int = Field(100, ge=1, le=100_000, title="COUNT")
+    iterations: int = Field(default=100, ge=1, le=100_000, title="COUNT")
     """The most iterations of the solver."""
-    tolerance: float | None = Field(None, ge=0, title="RESIDUAL")
+    tolerance: float | None = Field(default=None, ge=0, title="RESIDUAL")
     """Stop at this relative fixed-point residual. By default, once the residual is far below the noise."""
 
 
 class GridOptions(Options):
     """The voxels within a slice."""
 
-    voxel_size: float | None = Field(None, gt=0, title="MM")
+    voxel_size: float | None = Field(default=None, gt=0, title="MM")
     """A voxel's width, in pixels where no pixel size is known. By default it is a pixel's width at the axis."""
-    size: int | None = Field(None, ge=1, le=65_536, title="VOXELS")
+    size: int | None = Field(default=None, ge=1, le=65_536, title="VOXELS")
     """Voxels across a slice. By default the slice covers the field of view."""
 
 
 class ResourceOptions(Options):
     """What a run may use. None of this changes the result beyond rounding."""
 
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$", title="cpu|cuda")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$", title="cpu|cuda")
     """Where to compute. By default on a GPU if there is one."""
-    threads: int | None = Field(None, ge=1, le=4096, title="COUNT")
+    threads: int | None = Field(default=None, ge=1, le=4096, title="COUNT")
     """The most CPU threads. By default, all cores."""
-    memory: ByteSize | None = Field(None, gt=0, title="2GB")
+    memory: ByteSize | None = Field(default=None, gt=0, title="2GB")
     """The most memory for the whole process, and for each worker. By default, most of what is free."""
-    scheduler: str | None = Field(None, min_length=1, title="ADDRESS")
+    scheduler: str | None = Field(default=None, min_length=1, title="ADDRESS")
     """A Dask scheduler whose workers compute the slabs. They must see the files under the same paths."""

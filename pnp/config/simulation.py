@@ -13,23 +13,23 @@ MAX_SAMPLES = 2**31  # of the counts, and of the phantom: a simulation is held i
 class PhantomOptions(Options):
     """A slab through the middle of a breast. The anatomy scales with the grid's width."""
 
-    size: int = Field(256, ge=16, le=4096, title="VOXELS")
+    size: int = Field(default=256, ge=16, le=4096, title="VOXELS")
     """Voxels across the grid."""
-    slices: int = Field(4, ge=1, le=4096, title="COUNT")
+    slices: int = Field(default=4, ge=1, le=4096, title="COUNT")
     """Slices of the grid."""
-    voxel_size: float = Field(0.6, gt=0, title="MM")
+    voxel_size: float = Field(default=0.6, gt=0, title="MM")
     """The voxels' edge."""
-    oversampling: int = Field(2, ge=1, le=8, title="FACTOR")
+    oversampling: int = Field(default=2, ge=1, le=8, title="FACTOR")
     """How much finer than the truth, within a slice, the projected phantom is."""
-    energy: float = Field(46, ge=5, le=500, title="KEV")
+    energy: float = Field(default=46, ge=5, le=500, title="KEV")
     """The photons' energy."""
-    anatomical_noise: float = Field(0.003, ge=0, le=0.2, title="FRACTION")
+    anatomical_noise: float = Field(default=0.003, ge=0, le=0.2, title="FRACTION")
     """The standard deviation of the density within a tissue."""
-    lesions: Numbers = Field((), max_length=8, title="1.02,1.1")
+    lesions: Numbers = Field(default=(), max_length=8, title="1.02,1.1")
     """One spherical lesion for each of these densities, relative to the gland around it."""
-    lesion_diameter: float = Field(4, gt=0, title="MM")
+    lesion_diameter: float = Field(default=4, gt=0, title="MM")
     """The lesions' diameter."""
-    lesion_scattering: float = Field(0, ge=0, title="PER_MM")
+    lesion_scattering: float = Field(default=0, ge=0, title="PER_MM")
     """The lesions' dark-field coefficient. Nothing else scatters."""
 
     @model_validator(mode="after")
@@ -49,48 +49,48 @@ class ScannerOptions(Options):
     """Phase stepping, one grating exposure a view, or a plain scan without gratings."""
     beam: Literal["parallel", "cone"] = "parallel"
     """The shape of the beam."""
-    views: int = Field(360, ge=1, le=20_000, title="COUNT")
+    views: int = Field(default=360, ge=1, le=20_000, title="COUNT")
     """Views, spread evenly over a full circle."""
-    pixel_size: float | None = Field(None, gt=0, title="MM")
+    pixel_size: float | None = Field(default=None, gt=0, title="MM")
     """The detector's pitch. By default a pixel is as large as a voxel's shadow."""
-    source_to_axis: float = Field(1030, gt=0, title="MM")
+    source_to_axis: float = Field(default=1030, gt=0, title="MM")
     """For cone beam."""
-    source_to_detector: float = Field(1770, gt=0, title="MM")
+    source_to_detector: float = Field(default=1770, gt=0, title="MM")
     """For cone beam."""
-    center_offset: float = Field(0, title="PIXELS")
+    center_offset: float = Field(default=0, title="PIXELS")
     """How far the axis falls from the detector's middle."""
-    photons: float = Field(40_000, gt=0, le=1e9, title="COUNT")
+    photons: float = Field(default=40_000, gt=0, le=1e9, title="COUNT")
     """Photons that leave the source towards one pixel in one exposure."""
-    efficiency: float = Field(1, gt=0, le=1, title="FRACTION")
+    efficiency: float = Field(default=1, gt=0, le=1, title="FRACTION")
     """The share of them that is counted without a sample."""
     noise: bool = True
     """Draw Poisson counts, or else store their expectation."""
-    flat_exposures: int = Field(1000, ge=1, le=10**6, title="COUNT")
+    flat_exposures: int = Field(default=1000, ge=1, le=10**6, title="COUNT")
     """Exposures that each stored flat is the mean of."""
-    unevenness: float = Field(0.15, ge=0, le=0.5, title="FRACTION")
+    unevenness: float = Field(default=0.15, ge=0, le=0.5, title="FRACTION")
     """How much the intensity and the visibility vary across the detector."""
-    scanner_seed: int | None = Field(None, ge=0, title="NUMBER")
+    scanner_seed: int | None = Field(default=None, ge=0, title="NUMBER")
     """Keeps one pattern of unevenness for every phantom. By default each seed has its own."""
 
 
 class InterferometerOptions(Options):
     """The gratings."""
 
-    pitch: float = Field(0.0042, gt=0, title="MM")
+    pitch: float = Field(default=0.0042, gt=0, title="MM")
     """The analyser grating's period."""
-    axis_to_grating: float = Field(730, gt=0, title="MM")
+    axis_to_grating: float = Field(default=730, gt=0, title="MM")
     """From the rotation axis to the analyser grating."""
-    steps: int = Field(5, ge=3, le=64, title="COUNT")
+    steps: int = Field(default=5, ge=3, le=64, title="COUNT")
     """Even steps over one period. A one-shot scan steps its flats only."""
-    visibility: float = Field(0.2, gt=0, le=1, title="FRACTION")
+    visibility: float = Field(default=0.2, gt=0, le=1, title="FRACTION")
     """The typical visibility without a sample."""
-    defects: float = Field(0, ge=0, le=0.9, title="FRACTION")
+    defects: float = Field(default=0, ge=0, le=0.9, title="FRACTION")
     """The share of the detector behind bad grating regions, which keep a tenth of the visibility."""
-    fringes: float = Field(3, title="COUNT")
+    fringes: float = Field(default=3, title="COUNT")
     """Periods of the reference phase across the detector."""
-    advance: float = Field(0.4, title="PERIODS")
+    advance: float = Field(default=0.4, title="PERIODS")
     """How far the grating moves from one view of a one-shot scan to the next."""
-    drift: float = Field(0, title="PERIODS")
+    drift: float = Field(default=0, title="PERIODS")
     """How far the reference phase drifts during the scan. Flats are taken before and after."""
 
 

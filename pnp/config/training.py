@@ -18,13 +18,13 @@ class DataOptions(Options):
 
     data: Literal["general", "phase", "absorption"] = "general"
     """Simulated pairs: varied textures in white and CT noise, or one signal of a grating scan of breast phantoms."""
-    images: int = Field(2048, ge=1, le=100_000, title="COUNT")
+    images: int = Field(default=2048, ge=1, le=100_000, title="COUNT")
     """How many slices are simulated to train on."""
     simulation: SimulationOrFile = Field(default_factory=Simulation, title="FILE")
     """The phantom and scanner for phase and absorption data, as for `pnp simulate`."""
-    noisy: Path | None = Field(None, title="IMAGES")
+    noisy: Path | None = Field(default=None, title="IMAGES")
     """Your own noisy slices, in place of simulated data."""
-    clean: Path | None = Field(None, title="IMAGES")
+    clean: Path | None = Field(default=None, title="IMAGES")
     """Their clean counterparts."""
 
     @model_validator(mode="after")
@@ -39,23 +39,23 @@ class TrainingOptions(Options):
 
     denoiser: Literal["insidenet", "insidenet-gated", "unet"] = "insidenet"
     """The network to train."""
-    start: str = Field("fresh", title="fresh|paper|WEIGHTS")
+    start: str = Field(default="fresh", title="fresh|paper|WEIGHTS")
     """Untrained, INSIDEnet's published initialisation, or weights to go on from."""
-    steps: int = Field(2000, ge=1, le=10**7, title="COUNT")
+    steps: int = Field(default=2000, ge=1, le=10**7, title="COUNT")
     """The most steps of Adam. The rate falls to zero over them."""
-    batch: int = Field(8, ge=1, le=1024, title="COUNT")
+    batch: int = Field(default=8, ge=1, le=1024, title="COUNT")
     """Crops in each step."""
-    crop: int = Field(96, ge=8, le=4096, title="PIXELS")
+    crop: int = Field(default=96, ge=8, le=4096, title="PIXELS")
     """A crop's side, or the slice's where that is less."""
-    learning_rate: float = Field(3e-3, gt=0, le=1, title="RATE")
+    learning_rate: float = Field(default=3e-3, gt=0, le=1, title="RATE")
     """Adam's highest rate. INSIDEnet's thresholds take ten times as much."""
     through_solver: bool = False
     """Also train insidenet's use as a prior, through ADMM's fixed point. A step takes about ten times as long."""
-    check_every: int = Field(100, ge=1, title="STEPS")
+    check_every: int = Field(default=100, ge=1, title="STEPS")
     """How often the validation loss is measured and a checkpoint is written."""
-    patience: int = Field(10, ge=1, title="CHECKS")
+    patience: int = Field(default=10, ge=1, title="CHECKS")
     """Stop after this many checks without a better validation loss. The best weights are kept."""
-    seed: int = Field(0, ge=0, le=2**31, title="NUMBER")
+    seed: int = Field(default=0, ge=0, le=2**31, title="NUMBER")
     """Sets the data, the start and the order of the crops."""
 
     @model_validator(mode="after")

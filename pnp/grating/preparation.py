@@ -62,11 +62,13 @@ def survey(scan: Scan, options: Config) -> Survey | OneShot:
     sensitivity = options.sensitivity or scan.sensitivity
     if signal == "phase" and sensitivity is None:
         notes.append("No sensitivity is known, so the phase coefficients are relative; give it with --sensitivity.")
+    elif signal == "phase" and scan.pixel_size is None:
+        notes.append("The phase coefficients are in 1/mm, from the sensitivity, though no pixel size is known.")
     if frames.phases.shape[1] == 1:
         return survey_one_shot(frames, options, notes)
 
     sinograms, order = _sinograms(frames, frames.band), around_circle(region.geometry.angles)[0]
-    gain = noise_scale(sinograms["absorption"][0][order], 1 / sinograms["absorption"][1][order]) ** 2
+    gain = max(noise_scale(sinograms["absorption"][0][order], 1 / sinograms["absorption"][1][order]) ** 2, 1e-9)
     absorption, variance = _filled(sinograms["absorption"], order)
     if signal != "absorption" and np.isnan(sinograms[signal][0]).all():
         raise ValueError(f"The stepping curves are flat, so there is no {signal} signal; check --steps and --flats.")
@@ -177,8 +179,8 @@ def _unwrapped(sinograms: Sinograms, found: Survey, order: NDArray[np.intp]) -> 
     if not found.guide:
         return _filled(((phase + np.pi) % (2 * np.pi) - np.pi, sinograms["phase"][1]), order)[0]
     absorption, variance = _filled(sinograms["absorption"], order)
-    ordered = (torch.from_numpy(each[order]) for each in (phase, absorption, found.gain * variance))
-    return unwrap(*ordered, factor=found.guide).numpy()[np.argsort(order)]
+    wrapped, guide, noise = (torch.from_numpy(each[order]) for each in (phase, absorption, found.gain * variance))
+    return unwrap(wrapped, guide, noise, found.guide).numpy()[np.argsort(order)]
 
 
 def _weights(variance: Floats, adjacent: NDArray[np.intp]) -> Floats:

@@ -45,13 +45,14 @@ def retrieve(
     interpolated between them, which follows a drift. The variances include the reference's, whose frames are each the
     mean of `reference_exposures`; by default its own noise shows how many.
     """
-    counts, series = as_tensor(steps), as_tensor(reference)
+    counts: torch.Tensor = as_tensor(steps)
+    series: torch.Tensor = as_tensor(reference)
     if counts.ndim < 3 or series.ndim > 4 or series.shape[-3:] != counts.shape[-3:] or 0 in counts.shape + series.shape:
         raise ValueError(
             "Expected steps of shape (view, step, row, column) and a reference of shape (step, row, column) or "
             f"(series, step, row, column), but got {tuple(counts.shape)} and {tuple(series.shape)}."
         )
-    *batch, views, count, rows, columns = counts.shape if counts.ndim > 3 else (1, *counts.shape)
+    views, count, rows, columns = (1, *counts.shape)[-4:]
     series = series.to(counts.device).reshape(-1, count, rows * columns)
     phases = checked_phases(find_steps(series) if step_phases is None else step_phases, views, count)
     matrices = moment_matrix(phases)
@@ -66,14 +67,15 @@ def retrieve(
     else:
         signals = tensor_signals
     scans = [signals(scan, matrices, fitted) for scan in counts.reshape(-1, views, count, rows * columns)]
-    fields = torch.stack(scans, 1) if batch else scans[0]
+    fields = torch.stack(scans, 1) if len(scans) > 1 else scans[0]
     return Signals(*(like(field.reshape(*counts.shape[:-3], rows, columns), steps) for field in fields))
 
 
 def tensor_signals(counts: torch.Tensor, matrices: NDArray[np.float32], reference: Reference) -> torch.Tensor:
     """What `fused_signals` gives, on any device and with gradients."""
     views, _, pixels = counts.shape
-    signals, neighbours, size = counts.new_empty(6, views, pixels), reference.neighbours(views), CHUNK // pixels + 1
+    signals, size = counts.new_empty(6, views, pixels), CHUNK // pixels + 1
+    before, after, share = reference.neighbours(views)
     for start in range(0, views, size):
         part = slice(start, start + size)
         # Summed step by step: a GPU's matmul may round to 10 bits, and the modulation is a few percent of the counts.
@@ -81,6 +83,6 @@ def tensor_signals(counts: torch.Tensor, matrices: NDArray[np.float32], referenc
         moments = factors[0] * counts[part, 0]
         for step in range(1, len(factors)):
             moments.addcmul_(factors[step], counts[part, step])
-        curves = reference.at(*(each[part] for each in neighbours))
+        curves = reference.at(before[part], after[part], share[part])
         signals[:, part] = torch.stack(compare(moments, torch.atan2(moments[2], moments[1]), curves))
     return signals

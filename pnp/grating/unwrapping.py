@@ -36,21 +36,23 @@ def phase_per_slope(phase: torch.Tensor, absorption: torch.Tensor, variance: tor
     phase, absorption, variance = phase[part], absorption[part], variance[part]
     slope = guide_slope(absorption, variance) * phase.isfinite()
     phase, smooth = phase.nan_to_num(0), _filter(_filter(absorption, SLOPE) * phase.isfinite(), SMOOTH)
-    # Of the clearest slopes take those behind the least material: the outline, not a dense inclusion.
     clearest = (slope.square() / variance).nan_to_num(0).flatten().topk(phase.numel() // 6 + 1).indices
-    edges = clearest[absorption.take(clearest).abs().argsort()[: len(clearest) // 2 + 1]]
-    found, slopes = phase.take(edges), slope.take(edges)
+    found, slopes = phase.take(clearest), slope.take(clearest)
     if not slopes.any():
         return 0.0, 0.0
 
     sizes = torch.logspace(-3, 1.5, 200, device=slope.device) / slopes.square().mean().sqrt()
     factors = torch.cat([sizes, -sizes])
-    misfit, index = (1 - torch.cos(found - factors[:, None] * slopes)).mean(1).min(0)
+    change = _filter(_filter(slope, SLOPE).abs(), BLUR).take(clearest)
+    steady = (1 / (1 + (5 * change / slopes) ** 2)).nan_to_num(0)  # blur falsifies a slope that changes fast
+    misfit, index = ((1 - torch.cos(found - factors[:, None] * slopes)) @ steady).min(0)
+    # It is refined behind the least material: at the outline, not at a dense inclusion.
+    edges = clearest[absorption.take(clearest).abs().argsort()[: len(clearest) // 2 + 1]]
     factor, steepest = factors[index], edges[smooth.take(edges).abs().topk(len(edges) // 3 + 1).indices]
     for _ in range(3):  # noise and blur in the slope bias that search, but cancel once both sides are smoothed alike
-        unwrapped = _filter(factor * slope + wrap(phase - factor * slope), np.convolve(SMOOTH, BLUR))
-        factor = (unwrapped / smooth).take(steepest).nanmedian()
-    return float(factor.nan_to_num(0, 0, 0)), float((1 - misfit / (1 - found.cos()).mean()).nan_to_num(0))
+        unwrapped = _follow(phase, factor * absorption, factor**2 * variance, factor * slope)
+        factor = (_filter(unwrapped, np.convolve(SMOOTH, BLUR)) / smooth).take(steepest).nanmedian()
+    return float(factor.nan_to_num(0, 0, 0)), float((1 - misfit / ((1 - found.cos()) @ steady)).nan_to_num(0))
 
 
 def unwrap(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor, factor: float) -> torch.Tensor:
@@ -59,8 +61,7 @@ def unwrap(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor
     The arrays are (view, row, column), with the views in order of angle; `variance` is that of `absorption`.
     """
     guide = factor * guide_slope(absorption, variance)
-    nearest = guide + wrap(phase - guide).nan_to_num(0)
-    unwrapped = _settle_edges(nearest, factor * absorption, factor**2 * variance, guide)
+    unwrapped = _follow(phase, factor * absorption, factor**2 * variance, guide)
 
     # Bone and metal refract less for their absorption: there, a multiple of the guide fits better without any turns.
     plain = torch.where(phase.isnan(), guide, wrap(phase))
@@ -70,10 +71,9 @@ def unwrap(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor
     return torch.where(gain >= 0, unwrapped, plain)
 
 
-def _settle_edges(
-    phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor, guide: torch.Tensor
-) -> torch.Tensor:
-    """At an edge the guide is blurred by more than pi. There, try all turns, and compare sums in place of slopes."""
+def _follow(phase: torch.Tensor, absorption: torch.Tensor, variance: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
+    """The turns nearest to the guide. At an edge it is blurred by more than pi: there, try all and compare sums."""
+    phase = guide + wrap(phase - guide).nan_to_num(0)
     size, columns = guide.abs(), phase.shape[2]
     peaks = (size > 1.5) & (size == functional.max_pool1d(size, 2 * (REACH + CORE) + 1, 1, REACH + CORE))
     peaks[..., 1:] &= ~peaks[..., :-1]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -153,7 +154,7 @@ def _covering(settings: Simulation) -> tuple[CircularGeometry, int]:
     )
     highest = (rows - 1) / 2 * pixel / magnification * (1 + spread) / settings.voxel_size
     margin = max(0, math.ceil(highest - (settings.slices - 1) / 2 - 1e-6))
-    circle = {
+    circle: dict[str, Any] = {
         "angles": np.linspace(0, 2 * np.pi, settings.views, endpoint=False),
         "detector_shape": (rows, columns),
         "pixel_size": pixel,

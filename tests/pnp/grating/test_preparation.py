@@ -129,3 +129,23 @@ def test_what_a_scan_lacks_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             prepare(replace(scan, **changes))
+
+
+@pytest.mark.parametrize("offset", [0, 9])
+@pytest.mark.parametrize("photons", [None, 20_000])
+def test_a_closed_form_cylinder_of_water_keeps_its_value(offset, photons):
+    angles, steps = np.arange(180) * np.pi / 180, 2 * np.pi * np.arange(4)[:, None, None] / 4
+    across = np.arange(-80, 80.1, 0.5) - offset * np.cos(angles)[:, None, None, None]  # pixel edges and middles, in mm
+    chords = 2 * np.sqrt(np.maximum(60**2 - across**2, 0))
+    shift, fringes = 0.015 * 25 * np.diff(chords[..., ::2]), np.linspace(0, 20, 160)
+    counts = (photons or 1) * np.exp(-0.024 * chords[..., 1::2]) * (1 + 0.2 * np.cos(steps + fringes - shift))
+    scan = pnp.Scan(
+        projections=np.random.default_rng(0).poisson(counts) if photons else counts,
+        flats=(photons or 1) * (1 + 0.2 * np.cos(steps + fringes)),
+        angles=angles,
+        pixel_size=1,
+        sensitivity=0.015,
+    )
+    assert shift.max() > 2 * np.pi
+    inside = pnp.reconstruct(scan, pnp.Config(method="fbp")).volume[0, 55:105, 55:105]
+    assert inside.mean() == pytest.approx(25, rel=0.01)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from operators.grid import Grid
-from pnp import __version__, files
+from pnp import files
 from pnp.config import Config
 from pnp.files.frames import LazyFrames
 from pnp.pipeline.job import Callback
@@ -21,7 +21,7 @@ from pnp.streaming.disk import DiskArray
 from pnp.streaming.output import begin_volume
 from pnp.streaming.reading import Progress
 from pnp.streaming.workers import workers
-from pnp.streaming.workspace import Workspace, resumable
+from pnp.streaming.workspace import Workspace, resumable, stamps
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,7 +85,8 @@ def reconstruct_to(
         sink = begin_volume(space, path.suffix, result.grid.shape, **result._facts())
         result = _filled(result, run, sink)
         files.check_output(path, scan.sources, overwrite)  # hours may have passed
-        volume = space.deliver(sink, path)
+        space.end()
+        volume = replace(sink, path=sink.path.replace(path.resolve()))
     return replace(result, volume=LazyFrames(volume.shape, volume.dtype, volume.__getitem__))
 
 
@@ -111,13 +112,11 @@ def _filled(result: Reconstruction, run: Run, sink: NDArray[np.float32] | DiskAr
 
 def _identity(scan: Scan, config: Config) -> dict[str, Any]:
     """All that the result depends on. A file counts as changed if its size or its time has; arrays are read."""
-    named = [*scan.sources, *(Path(name) for name in (config.weights, config.pre_weights) if name)]
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in named if path.is_file()]
-    digest = hashlib.sha256(repr(stamps).encode())
+    digest = hashlib.sha256(stamps([*scan.sources, config.weights, config.pre_weights]).encode())
     for name, value in vars(scan).items():
         if isinstance(value, np.ndarray):
             for part in value if value.ndim > 2 else [value]:
                 digest.update(np.ascontiguousarray(part).data)
         elif name not in ("notes", "sources", "options"):
             digest.update(repr(getattr(value, "shape", value)).encode())
-    return portable(config).model_dump(mode="json") | {"the input": digest.hexdigest(), "pnp's version": __version__}
+    return portable(config).model_dump(mode="json") | {"the input": digest.hexdigest()}

@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
-from denoisers.tiling import TILE
 from operators.geometry import CircularGeometry
 from operators.linear import Operator
-from pnp.pipeline.costs import Costs, denoising
+from pnp.pipeline.costs import Costs
 from pnp.pipeline.job import LOOKED_AT, Job, Slab, cover_from_some_views
 from pnp.pipeline.tally import Tally
 from pnp.solvers import weighting
 from pnp.solvers.least_squares import LeastSquares
 from pnp.solvers.prior import Prior
 from pnp.solvers.run import Result
-from pnp.streaming.blocked import FOR_SAMPLE, FOR_VOXEL, Blocked, fdk, slab_thickness
+from pnp.streaming.blocked import FOR_SAMPLE, FOR_VOXEL, Blocked, blocked, fdk, slab_thickness
+from pnp.streaming.denoising import denoising
 from pnp.streaming.disk import DiskArray, blocks, within
-from pnp.streaming.paged import Paged, Pager
+from pnp.streaming.paged import Pager
 
 CHECKPOINT = 60  # seconds at least from one to the next
 VOLUMES, SINOGRAMS = 40, 8  # on the disk at most while solving, with those that the last checkpoint holds
@@ -64,12 +64,12 @@ class Staged:
 
         A = self._operator(job.slices)
         grid = cover_from_some_views(A, self.values)
-        term = _PagedLeastSquares(Blocked(A, pager), pager.opened(self.values), pager.opened(self.weights), grid=grid)
-        result = job.iterate(term, _PagedPrior, after_iteration)
+        term = _PagedLeastSquares(blocked(A, pager), pager.opened(self.values), pager.opened(self.weights), grid=grid)
+        result = job.iterate(term, partial(_PagedPrior, job.config.denoiser), after_iteration)
         volume = DiskArray(folder / "solved", A.grid.shape)
         volume.path.touch()
         for part in blocks(range(len(job.slices)), slab_thickness(grid, self.room)):
-            volume[within(part)] = term.cropped(result.volume, part)
+            volume[within(part)] = result.volume.page.array[within(part)]
         fbp_slice = self._fdk(range(job.middle, job.middle + 1), device)[0]
         return Slab(job.slices, job.denoised(volume, device), fbp_slice, Tally.of(result))
 
@@ -87,14 +87,6 @@ class Staged:
 class _PagedLeastSquares(LeastSquares):
     _A: Blocked
 
-    def volume(self, estimate: torch.Tensor) -> torch.Tensor:
-        return estimate  # cropping would copy it after each iteration
-
-    def cropped(self, estimate: Paged, slices: range) -> Any:
-        """These slices of the part that was asked for."""
-        _, asked, *across = self._asked
-        return estimate.page.array[asked.start + slices.start : asked.start + slices.stop, *across]
-
     def _filled(self, values: Any) -> torch.Tensor:
         return values.pager.slicewise(weighting.filled, values, self._weights)  # type: ignore[no-any-return]
 
@@ -103,10 +95,13 @@ class _PagedLeastSquares(LeastSquares):
 
 
 class _PagedPrior(Prior):
+    def __init__(self, name: str, *settings: Any) -> None:
+        super().__init__(*settings)
+        self._for_voxel = FOR_PRIOR + denoising(name, 1)
+
     def _through(self, denoise: Callable[..., torch.Tensor], point: Any, *more: torch.Tensor) -> Any:  # type: ignore[override]
         area, pager = math.prod(point.shape[1:]), point.pager
-        each = FOR_PRIOR + denoising(getattr(self.denoiser, "name", ""), 1)
-        step = max(pager.room // (each * area * self._depth), 1) * self._depth
+        step = max(pager.room // (self._for_voxel * area * self._depth), 1) * self._depth
         return pager.slicewise(partial(super()._through, denoise), point, *more, step=step)
 
 
@@ -138,4 +133,4 @@ def disk_bytes(job: Job) -> int:
 def _beside_fdk(costs: Costs) -> int:
     """For --post, or else for fitting how each row goes on beyond the detector."""
     rows = max(len(costs.region.rows_for(costs.region.slices(end))) for end in (":1", "-1:")) // costs.region.binning[0]
-    return max(denoising(costs.config.post, min(16 * costs.voxels, TILE**2)), 400 * costs.region.geometry.views * rows)
+    return max(costs.after, 400 * costs.region.geometry.views * rows)

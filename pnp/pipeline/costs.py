@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 
+from denoisers.base import Denoiser
 from denoisers.tiling import TILE
 from operators.cpu.planar_taps import STACK
 from pnp.config import Config
@@ -13,14 +14,14 @@ from pnp.preprocess.region import Region
 from pnp.preprocess.survey import BAND
 from pnp.scan import Scan
 from pnp.selfsupervised import projections
-from pnp.streaming.memory import overhead, size_text
+from pnp.streaming.denoising import SMALLEST, denoising, tiled
+from pnp.streaming.memory import require
 from pnp.streaming.reading import row_bytes
 
-CORRECTING, RETRIEVING, FITTING, PRE = 22, 70, 160, 24  # for each sample; stepping counts 8 more for each step
-FBP, SOLVER = (8, 22), (125, 40)  # for each voxel, and for each binned sample
+CORRECTING, RETRIEVING, FITTING, PRE = 15, 40, 160, 16  # for each sample; stepping counts 6 more for each step
+FBP, SOLVER = (8, 18), (90, 35)  # for each voxel, and for each binned sample
 WAITING = 4  # for each voxel of the slab before, while it is written
-DENOISING = {"insidenet": 60, "insidenet-gated": 60, "tv": 60, "bm3d": 120}  # for each pixel in one pass
-OTHER_DENOISER = 450
+PASS = 2**22  # the most pixels of small slices that a prior takes at once
 PRE_HALO = 128  # rows; the most that a denoiser declares
 ENOUGH = {"fbp": 2**27, "solver": 2**23}  # voxels; thicker slabs are no faster, and a kill would lose more
 TURNS = 4  # slabs for each worker, so that all finish at about the same time
@@ -33,6 +34,8 @@ class Costs:
     scan: Scan
     region: Region
     config: Config
+    post: Denoiser | None = None
+    tile: int = SMALLEST  # of `post`
     area: int = 0  # of a slice as it is solved, where that is more than the result's
     halo: int = HALO  # the rows that are read beyond a slab's own, on each side
 
@@ -53,7 +56,7 @@ class Costs:
     def measuring(self, rows: int) -> int:
         """To correct so many of the file's rows, while the next are read."""
         steps = math.prod(self.scan.projections.shape[1:-2])
-        each = CORRECTING if len(self.scan.projections.shape) == 3 else RETRIEVING + 8 * steps
+        each = CORRECTING if len(self.scan.projections.shape) == 3 else RETRIEVING + 6 * steps
         each += PRE * steps * bool(self.config.pre)
         row = each * self.region.geometry.views * len(self.region.columns) + 2 * row_bytes(self.scan.projections)
         row += sum(4 * row_bytes(stack) for stack in (self.scan.flats, self.scan.darks) if stack is not None)
@@ -66,8 +69,8 @@ class Costs:
         arrays = for_voxel * (1 + self.one_shot) * slices * self.voxels
         arrays += (for_sample + FITTING * self.one_shot) * rows * self.samples
         stack = 4 * STACK * max(self.samples, solves * self.voxels)  # the kernels' own layout
-        prior = denoising(self.config.denoiser, slices * self.voxels) if solves else 0
-        return arrays + max(stack, prior, denoising(self.config.post, min(slices * self.voxels, TILE**2)))
+        prior = denoising(self.config.denoiser, min(slices * self.voxels, max(self.voxels, PASS))) if solves else 0
+        return arrays + max(stack, prior, self.after)
 
     def slab(self, slices: range) -> int:
         """The peak of one task that runs in memory."""
@@ -115,20 +118,12 @@ class Costs:
         return max(count, 1)
 
     def check(self, needed: int, room: int) -> None:
-        """Refuse a run whose smallest step does not fit."""
-        if needed > room:
-            memory = self.config.memory
-            total = math.ceil((needed + (memory - room if memory else overhead())) / 1e8) * 1e8
-            raise ValueError(
-                f"This scan needs at least {size_text(total)} of memory, which is more than "
-                + (f"--memory {size_text(memory)}" if memory else "is free")
-                + ". Give it more, or make it smaller with --binning or --crop-columns."
-            )
+        require(needed, room, self.config.memory, ", or make the scan smaller with --binning or --crop-columns")
+
+    @property
+    def after(self) -> int:
+        """For --post."""
+        return 0 if self.post is None else tiled(str(self.config.post), self.post, self.voxels, self.tile)
 
     def _frame(self, rows: int) -> int:
         return min((rows + 2 * self.halo) * len(self.region.columns), TILE**2)
-
-
-def denoising(name: str | None, pixels: int) -> int:
-    """What the denoiser of that name takes for so many pixels at once."""
-    return 0 if name is None else DENOISING.get(name, OTHER_DENOISER) * min(pixels, 2**22)

@@ -62,6 +62,7 @@ class Job:
     config: Config
     prior: Denoiser | None
     post: Denoiser | None
+    tile: int  # the side of `post`'s tiles
     cover: Grid | None = None  # in a planar scan, the width on which each slice is solved
     callback: Callback | None = None
 
@@ -93,9 +94,11 @@ class Job:
         """Read, correct, reconstruct and denoise these slices, in memory."""
         solved = self.widened(slices)
         measured, A, values = self._measure(solved, device)
-        tally, fbp_slice = Tally(notes=list(measured.notes)), None
-        if self.prior is None or not measured.weights.any():  # dead rows leave nothing to solve
+        tally, fbp_slice = Tally.of_samples(measured, self.region.binning), None
+        if self.prior is None:
             volume = fbp(A, values, self.config.window)
+        elif not measured.weights.any():  # as the solver leaves dead rows that have live ones beside them
+            volume = torch.zeros(A.grid.shape)
         else:
             result = self._solve(A, values, measured.weights, self.callback)
             volume, tally = result.volume, tally + Tally.of(result)
@@ -115,7 +118,7 @@ class Job:
     def denoised(self, volume: Any, device: torch.device) -> Any:
         """`volume`, which is an array in memory or on disk, after `post` has gone over it in place."""
         if self.post is not None:
-            for index, image in enumerate(denoise_slices(volume, self.post, device=device)):
+            for index, image in enumerate(denoise_slices(volume, self.post, device=device, tile=self.tile)):
                 volume[index : index + 1] = image[None]
         return volume
 

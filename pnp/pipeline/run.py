@@ -1,10 +1,10 @@
 """One run: settle the scan, cut it into tasks, and put what they give into a sink."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,12 @@ from pnp.preprocess.survey import telling_rows
 from pnp.scan import Scan
 from pnp.selfsupervised.projections import pre_denoiser
 from pnp.streaming import memory
+from pnp.streaming.denoising import largest_tile
 from pnp.streaming.disk import DiskArray, blocks, within
 from pnp.streaming.reading import Progress, ReadAhead, held
-from pnp.streaming.workers import Cluster, Here
+from pnp.streaming.workers import Cluster, Here, write_behind
 from pnp.streaming.workspace import Workspace
 
-Outcome = TypeVar("Outcome")
 COPIED = 2**26  # bytes of a slab that go to the sink at a time
 
 
@@ -63,8 +63,9 @@ class Run:
         prior, post = denoisers_of(config)
         pre = pre_denoiser(config) if config.pre else None
         region = detector_region(scan, config)
-        costs = Costs(scan, region, config)
-        room = memory.room(config.memory, pool.device)
+        costs, room = Costs(scan, region, config, post), memory.room(config.memory, pool.device)
+        if post is not None:
+            costs = replace(costs, tile=largest_tile(str(config.post), post, costs.voxels, pool.room(0) // 3))
         costs.check(costs.settling(), room)
 
         remote = isinstance(pool, Cluster)
@@ -74,14 +75,15 @@ class Run:
         scan = held(scan, rows, space, spare, progress)
         ahead = ReadAhead(scan.projections)
         found = signal.survey(replace(scan, projections=ahead.frames), config, pre, pool.device)
-        job = Job(found, config, prior, post, callback=None if remote else callback).covered(pool.device)
+        job = Job(found, config, prior, post, costs.tile, callback=None if remote else callback).covered(pool.device)
         if config.post == "noise2inverse":
             band = telling_rows(scan.projections, region)
             job = job.trained(band[len(band) // 2], pool.device)
 
         model = found.pre and found.pre.model
         halo = (len(region.rows) if model.halo is None else model.halo + model.alignment) if model else 0
-        costs = Costs(scan, job.region, config, math.prod(job.cover.shape[1:]) if job.cover else 0, signal.HALO + halo)
+        area = math.prod(job.cover.shape[1:]) if job.cover else 0
+        costs = replace(costs, region=job.region, area=area, halo=signal.HALO + halo)
         return cls(job, costs, pool, space, progress, ahead, (*scan.notes, *found.notes))
 
     def fill(self, sink: NDArray[np.float32] | DiskArray) -> tuple[NDArray[np.float32], Tally]:
@@ -102,7 +104,7 @@ class Run:
         if left := job.slices[space.done.get("slices", 0) :]:
             slabs = self._slabs(left, self.pool.room(0 if durable else sink.nbytes))
             self.progress("slices", len(job.slices) - len(left), len(job.slices))
-            _write_behind(store, slabs)
+            write_behind(store, slabs)
         return preview[0], self._tally()
 
     def _slabs(self, left: range, room: int) -> Iterator[Slab]:
@@ -135,13 +137,13 @@ class Run:
             band, measured = outcome
             for name, array in arrays.items():
                 array[:, within(band, rows)] = getattr(measured, name)
-            tally, count = self._tally() + Tally(notes=list(measured.notes)), band.stop - rows.start
+            tally, count = self._tally() + Tally.of_samples(measured, self.job.region.binning), band.stop - rows.start
             space.record([*arrays.values()], rows=count, tally=tally.model_dump(), sensitivity=measured.sensitivity)
             self.progress("rows corrected", count, len(rows))
 
         bands = blocks(rows[space.done.get("rows", 0) :], self.costs.band(room, self.pool.count))
         measured = self.pool.map(signal.Signal.measure, by_rows, self._reading(bands, by_rows.rows_read))
-        _write_behind(store, zip(bands, measured, strict=True))
+        write_behind(store, zip(bands, measured, strict=True))
         return cone.Staged(self.job, self.costs, space.done["sensitivity"], room, **arrays)
 
     def _reading(self, items: list[range], rows: Callable[[range], range]) -> Iterator[range]:
@@ -159,14 +161,3 @@ class Run:
 
     def _tally(self) -> Tally:
         return Tally(**self.space.done.get("tally", {}))
-
-
-def _write_behind(store: Callable[[Outcome], None], outcomes: Iterable[Outcome]) -> None:
-    """Store each outcome while the next is computed."""
-    with ThreadPoolExecutor(1) as thread:
-        writing: Future[None] = thread.submit(memory.release)
-        for outcome in outcomes:
-            writing.result()
-            writing = thread.submit(store, outcome)
-            del outcome
-        writing.result()

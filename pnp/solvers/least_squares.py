@@ -36,7 +36,7 @@ class LeastSquares(DataTerm):
         asked = as_operator(A)
         values = asked.as_projections(in_view_order(A, y))
         self._weights = weighting.checked_weights(None if weights is None else in_view_order(A, weights), values)
-        self._values = values = weighting.filled(values, self._weights)
+        self._values = values = self._filled(values)
         self._A = asked
         with suppress(NotImplementedError):  # an operator from outside stays on its own grid
             self._A = asked.on(grid or covering_grid(asked, values))
@@ -53,7 +53,7 @@ class LeastSquares(DataTerm):
         self._calls, self._steps = 0, 1 if strength.density(asked) > 0.5 else SPARSE_STEPS
         self._last: tuple[torch.Tensor, torch.Tensor] | None = None  # a search direction, and the Hessian times it
         try:
-            self._move_to(fbp(self._A, values))
+            self._move_to(self._fbp(values))
         except NoFBP:
             self._move_to(values.new_zeros(*values.shape[:-3], *self._A.grid.shape))
             for _ in range(FIRST_STEPS):
@@ -89,7 +89,9 @@ class LeastSquares(DataTerm):
     def safe_step(self, floor: float) -> Callable[[torch.Tensor], torch.Tensor]:
         inverse = self._model.inverse(floor)
         random = torch.Generator().manual_seed(0)
-        vector = torch.randn(self._x.shape[-len(self.axes) :], generator=random).to(self._x.device).expand_as(self._x)
+        vector = torch.zeros_like(self._x) + torch.randn(self._x.shape[-2:], generator=random).to(self._x.device)
+        if len(self.axes) == 3:
+            vector *= torch.randn(self._x.shape[-3], 1, 1, generator=random).to(self._x.device)
         for _ in range(POWER_STEPS):  # for the largest eigenvalue of inverse @ Hessian, which it approaches from below
             product = self._hessian(vector)
             following = inverse(product)
@@ -100,6 +102,14 @@ class LeastSquares(DataTerm):
 
     def volume(self, estimate: torch.Tensor) -> torch.Tensor:
         return estimate[self._asked]
+
+    # These two are replaced where the arrays are on disk.
+
+    def _filled(self, values: torch.Tensor) -> torch.Tensor:
+        return weighting.filled(values, self._weights)
+
+    def _fbp(self, values: torch.Tensor) -> torch.Tensor:
+        return fbp(self._A, values)
 
     def _calibrate(self) -> torch.Tensor:
         """Cap the weights, model the Hessian, and scale both to a diagonal of 1. Gives each problem's scale factor."""

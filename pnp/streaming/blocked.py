@@ -56,7 +56,7 @@ class Blocked(Operator):
         return next(self._slabs())[1].exact_adjoint(device)
 
     def on(self, grid: Grid | None = None, geometry: Geometry | None = None) -> "Blocked":
-        return Blocked(self.whole.on(grid, geometry), self.pager)
+        return type(self)(self.whole.on(grid, geometry), self.pager)
 
     def _apply(self, given: Any, transposed: bool) -> Any:
         return self.adjoint(given) if transposed else self.forward(given)
@@ -65,6 +65,14 @@ class Blocked(Operator):
         """Each slab's slices, its operator onto the rows that see it, and those rows."""
         for slab in blocks(range(self.grid.shape[0]), slab_thickness(self.grid, self.pager.room)):
             yield within(slab), *_on_its_rows(self.whole.on(self.grid.slab(slab.start, slab.stop)))
+
+
+class _BlockedPhase(Blocked, DifferentialPhase):  # type: ignore[misc]
+    """A solver weights differential phase in its own way, and tells it by its class."""
+
+
+def blocked(whole: Operator, pager: Pager) -> Blocked:
+    return (_BlockedPhase if isinstance(whole, DifferentialPhase) else Blocked)(whole, pager)
 
 
 def slab_thickness(grid: Grid, room: int) -> int:

@@ -3,9 +3,9 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,6 +40,12 @@ class DiskArray:
             for place, run in self._runs(box, np.ascontiguousarray(values, self.dtype).reshape(box_shape(box))):
                 file.seek(place)
                 file.write(run)
+
+    def part(self, index: slice) -> Self:
+        """A run of the first axis, in the same file."""
+        kept = range(self.shape[0])[index]
+        skipped = kept.start * self.nbytes // self.shape[0]
+        return replace(self, shape=(len(kept), *self.shape[1:]), offset=self.offset + skipped)
 
     def sync(self) -> None:
         """Wait until what was written would survive a power cut."""

@@ -1,6 +1,7 @@
 """How much memory the work may take."""
 
 import ctypes
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 import psutil
 import torch
 
-PROGRAM = 520_000_000  # bytes that Python, torch and the kernels take, once all are loaded
-SPARE = 80_000_000  # for small arrays, and for what the allocator holds back
+PROGRAM = 500_000_000  # bytes that Python, torch and the kernels take, once all are loaded
+SPARE = 60_000_000  # for small arrays, and for what the allocator holds back
 SHARE = 0.7  # of the free memory, by default and on a GPU
 _CGROUPS = (  # the controller, its folder, and the names of its limit, its use and the part that it can drop
     ("", "", "memory.max", "memory.current", "inactive_file"),
@@ -22,6 +23,14 @@ def room(memory: int | None, device: torch.device, taken: int = 0) -> int:
     release()
     left = (SHARE * free_memory() if memory is None else memory - overhead()) - taken
     return int(min(left, SHARE * torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else left)
+
+
+def require(needed: int, left: int, memory: int | None, way_out: str = "") -> None:
+    """Refuse work whose smallest step needs more than the room that is `left` of `memory`."""
+    if needed > left:
+        total = math.ceil((needed + (memory - left if memory else overhead())) / 1e8) * 1e8
+        limit = f"--memory {size_text(memory)}" if memory else "is free"
+        raise ValueError(f"This needs at least {size_text(total)} of memory, more than {limit}. Give it more{way_out}.")
 
 
 def overhead() -> int:

@@ -23,7 +23,8 @@ COPIES = 12  # of a block, that an operation's arguments and result may take
 
 _UNCHANGED = {"detach", "contiguous", "to"}
 _DESCRIBING = {"shape", "ndim", "dtype", "device", "requires_grad", "is_cpu", "numel", "dim", "len", "new_tensor"}
-_IN_EACH_SLICE = {"pad", "roll", "fft_rfft2", "fft_irfft2", "real", "zeros_like", "getitem", "setitem", "truediv"}
+_WITHIN_SLICES = {"pad", "fft_rfft2", "fft_irfft2", "avg_pool2d", "real", "square", "zeros_like"}
+_GIVEN_AXES = {"roll": 2, "diff": 2, "unfold": 1}  # the place of that argument
 _JOINING: dict[str, Callable[..., torch.Tensor]] = {
     "sum": torch.sum,
     "amin": torch.amin,
@@ -155,12 +156,14 @@ class Paged(torch.Tensor):
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **keywords)
         first = next(each for each in tree_leaves((args, keywords)) if isinstance(each, Paged))
-        pager, axes = first.pager, keywords.get("dim", args[1] if args[1:] else 0)
+        pager = first.pager
 
-        def on_block(args: Any, keywords: Any) -> torch.Tensor:
+        def on_block(args: Any, keywords: Any) -> Any:
             result = function(*args, **keywords)
-            return args[0] if result is None else result  # type: ignore[no-any-return]
+            return args[0] if result is None else result
 
+        if name in ("flatten", "reshape"):
+            name = "to" if function(torch.empty(first.shape, device="meta"), *args[1:]).shape == first.shape else name
         if name in _UNCHANGED:
             return first
         if name == "new_zeros":
@@ -169,14 +172,19 @@ class Paged(torch.Tensor):
             return pager.joined(on_block, torch.cat, args, keywords).cpu()
         if name == "aminmax":
             return first.amin(), first.amax()
-        if name in _JOINING and not {0, -3}.isdisjoint(tree_leaves(axes)):
+        if name == "mean":
+            total = first.sum(*args[1:], **keywords)
+            return total * (total.numel() / first.numel())
+        if name == "getitem" and [*map(type, tree_leaves(args[1]))] == [type(...), slice, slice, slice]:
+            return pager.opened(first.page.array.part(args[1][1]))[..., *args[1][2:]]
+        if name in _JOINING and not _within_slices(name, args, keywords):
             return pager.joined(on_block, lambda parts: _JOINING[name](torch.stack(parts), dim=0), args, keywords)
-        if not (name in _JOINING or name in _IN_EACH_SLICE or _pointwise(name)) or _across(name, args):
+        if not _within_slices(name, args, keywords):
             raise NotImplementedError(f"{named} can't be applied to a tensor on disk a block at a time.")
-        result = pager.slicewise(on_block, args, keywords)
+        result: Any = pager.slicewise(on_block, args, keywords)
         if name != "setitem" and (named.endswith("__") or not named.endswith("_")):
             return result
-        args[0].page = result.page  # type: ignore[attr-defined]
+        args[0].page = result.page  # in place for the caller, though the old file stays as it was
         return args[0]
 
 
@@ -190,10 +198,13 @@ def _pointwise(name: str) -> bool:
     return operator is not None and any(torch.Tag.pointwise in getattr(operator, each).tags for each in operator)
 
 
-def _across(name: str, args: Any) -> bool:
-    """Whether the arguments make an operation that could stay within each slice reach across them."""
+def _within_slices(name: str, args: Any, keywords: dict[str, Any]) -> bool:
+    """Whether each slice of the result depends only on the same slice of the arguments."""
     if name in ("getitem", "setitem"):
-        index = args[1] if isinstance(args[1], tuple) else (args[1],)
-        named = [part for part in index[1:] if part is not None]
-        return not (len(named) < 3 if index[0] is ... else isinstance(index[0], slice) and index[0] == slice(None))
-    return name == "roll" and not {0, -3}.isdisjoint(tree_leaves(args[2]))
+        first, *others = (part for part in tree_leaves(args[1]) if part is not None)
+        return len(others) < 3 if first is ... else isinstance(first, slice) and first == slice(None)
+    if name in _JOINING or name in _GIVEN_AXES:
+        place = _GIVEN_AXES.get(name, 1)
+        axes = keywords.get("dim", args[place] if args[place:] else -1 if name == "diff" else 0)
+        return {None, 0, -args[0].ndim}.isdisjoint(tree_leaves(axes))
+    return name in _WITHIN_SLICES or _pointwise(name)

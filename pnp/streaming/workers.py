@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -32,7 +33,9 @@ class Here:
         return memory.room(self.options.memory, self.device, taken)
 
     def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
-        return (task(shared, item, self.device) for item in items)
+        for item in items:
+            yield task(shared, item, self.device)
+            memory.release()
 
 
 class Cluster(Here):
@@ -82,6 +85,17 @@ def workers(options: ResourceOptions) -> Iterator[Here]:
                 yield Cluster(options, client)
     finally:
         torch.set_num_threads(before)
+
+
+def write_behind(store: Callable[[Outcome], None], outcomes: Iterable[Outcome]) -> None:
+    """Store each outcome while the next is computed."""
+    with ThreadPoolExecutor(1) as thread:
+        writing: Future[None] = thread.submit(memory.release)
+        for outcome in outcomes:
+            writing.result()
+            writing = thread.submit(store, outcome)
+            del outcome
+        writing.result()
 
 
 def own_gpu(address: str, addresses: Iterable[str], gpus: int) -> int:

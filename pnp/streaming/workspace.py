@@ -1,11 +1,12 @@
 """The folder in which a run keeps its unfinished work."""
 
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import filelock
 import numpy as np
 from numpy.typing import DTypeLike
 
+from pnp import __version__
 from pnp.config.options import FORMAT_VERSION
 from pnp.files.errors import blame, listed
 from pnp.streaming.disk import DiskArray
@@ -53,10 +55,9 @@ class Workspace:
             replace_file(self.folder / JOURNAL, json.dumps(journal).encode())
         self.done |= progress
 
-    def deliver(self, array: DiskArray, output: Path) -> DiskArray:
-        """End the run, and give the array's file its name."""
-        (self.folder / JOURNAL).unlink()
-        return replace(array, path=array.path.replace(output.resolve()))
+    def end(self) -> None:
+        """From here on there is nothing to resume."""
+        (self.folder / JOURNAL).unlink(missing_ok=True)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -68,22 +69,25 @@ def replace_file(path: Path, content: bytes) -> None:
     following.replace(path)
 
 
-def folder_for(output: Path) -> Path:
-    final = output.resolve()
-    return final.with_name(f".{final.name}.partial")
+def stamps(paths: Iterable[str | Path | None]) -> str:
+    """A digest that changes with the name, the size or the time of any of these that is a file."""
+    files = [Path(path) for path in paths if path and Path(path).is_file()]
+    facts = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 @contextmanager
 def resumable(output: Path, identity: dict[str, Any], overwrite: bool) -> Iterator[Workspace]:
-    """The workspace of `output`. It outlasts the block only if it holds recorded work that was not delivered."""
-    folder = folder_for(output)
+    """The workspace of `output`. It outlasts the block only if it holds recorded work and was not ended."""
+    final = output.resolve()
+    folder = (final if final.is_dir() else final.parent) / f".{final.name}.partial"
     folder.mkdir(exist_ok=True)
     try:
         lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise ValueError(f"Another run is writing {output}; wait for it, or choose another name.") from None
     with lock:
-        space = Workspace(folder, json.loads(json.dumps(identity | {"format_version": FORMAT_VERSION})))
+        space = Workspace(folder, json.loads(json.dumps(identity | {"version": [__version__, FORMAT_VERSION]})))
         _take_up(space, output, overwrite)
         try:
             yield space

@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import pnp
+from pnp.pipeline.job import Job
+from tests.pnp.rods import COEFFICIENT, TV, assert_same, cramp, rods
+
+FBP = {"method": "fbp"}
+GRATING = {"size": 32, "voxel_size": 3.6, "slices": 7, "views": 40, "steps": 3, "pitch": 0.02, "oversampling": 1}
+
+
+def run(scan, **settings):
+    return pnp.reconstruct(scan, pnp.Config(**settings))
+
+
+def assert_streams(scan, monkeypatch, tmp_path, **settings):
+    """Thin slabs into a file give what one slab in memory gives. For a solver, 1e-4 is far below 1% of the noise."""
+    whole, steps = run(scan, **settings), []
+    cramp(monkeypatch)
+    config = pnp.Config(**settings)
+    streamed = pnp.reconstruct_to(tmp_path / "out.npy", scan, config, progress=lambda *step: steps.append(step))
+    assert len(steps) > 2 and steps[-1] == ("slices", *[len(whole.volume)] * 2)
+    assert_same(np.load(tmp_path / "out.npy"), whole.volume)
+    assert_same(streamed.fbp_slice, whole.fbp_slice)
+    assert streamed.notes == whole.notes
+    assert [each.residual for each in streamed.history] == pytest.approx([each[0] for each in whole.history], rel=0.01)
+    assert [path.name for path in tmp_path.iterdir()] == ["out.npy"]
+
+
+@pytest.mark.parametrize(
+    ("beam", "settings"),
+    [
+        ("parallel", FBP | {"post": "tv"}),
+        ("parallel", FBP | {"pre": "tv", "binning": 2}),
+        ("parallel", {}),
+        ("parallel", TV | {"method": "pgd", "size": 20, "slices": "3:18"}),
+        ("fan", FBP),
+        ("fan", TV | {"depth": 3}),
+        ("cone", FBP | {"post": "tv", "size": 70}),
+        ("cone", FBP | {"binning": 2, "slices": "1:9", "crop_rows": "2:"}),
+        ("cone", {"post": "tv"}),
+        ("cone", TV | {"method": "pgd", "slices": "15:21", "size": 24, "nonnegative": True}),
+    ],
+)
+def test_streamed_equals_in_memory(beam, settings, monkeypatch, tmp_path):
+    scan = rods(beam)
+    counts = scan.projections.copy()
+    counts[5, 3, 20] = counts[9, 17, 30] = counts[:, 12, 7] = 0
+    assert_streams(replace(scan, projections=counts), monkeypatch, tmp_path, beam=beam, **settings)
+
+
+@pytest.mark.parametrize(("beam", "settings"), [("parallel", FBP), ("cone", FBP), ("cone", TV)])
+def test_a_streamed_grating_scan_equals_it_in_memory(beam, settings, monkeypatch, tmp_path):
+    scan = pnp.simulate(pnp.Simulation(**GRATING, beam=beam, source_to_axis=300, source_to_detector=450)).scan
+    assert_streams(scan, monkeypatch, tmp_path, **settings)
+
+
+def test_noise2inverse_learns_once_for_all_slabs(monkeypatch, tmp_path):
+    assert_streams(rods(rows=5), monkeypatch, tmp_path, **FBP, post="noise2inverse", noise2inverse_steps=2)
+
+
+def test_a_range_of_slices_is_that_part_of_the_whole():
+    whole, part = run(rods(), **TV), run(rods(), **TV, slices="5:10")
+    assert_same(part.volume, whole.volume[5:10])
+    np.testing.assert_allclose(part.grid.coordinates(0), whole.grid.coordinates(0)[5:10])
+    assert_same(part.fbp_slice, run(rods(), **FBP).volume[7])
+
+
+def test_a_slab_of_dead_rows_does_not_stop_the_run(monkeypatch):
+    counts, flats = rods().projections.copy(), rods().flats.copy()
+    counts[:, :5] = flats[:, :5] = 0
+    scan = replace(rods(), projections=counts, flats=flats)
+    whole = run(scan, **TV)
+    cramp(monkeypatch)
+    assert_same(run(scan, **TV).volume, whole.volume)
+
+
+@pytest.mark.parametrize("method", ["fbp", "admm", "pgd"])
+@pytest.mark.parametrize(
+    ("scan", "settings"),
+    [({}, {}), ({"scale": 1e-3}, {}), ({"views": 96}, {}), ({}, {"binning": 2}), ({}, {"voxel_size": 0.8})],
+)
+def test_every_method_gives_the_same_coefficient(method, scan, settings):
+    result, scale = run(rods(rows=4, **scan), method=method, **settings), scan.get("scale", 1)
+    y, x = np.meshgrid(*(result.grid.coordinates(axis) / scale for axis in (1, 2)), indexing="ij")
+    inside = (np.hypot(x, y) < 6.5) & (np.hypot(x - 5, y - 3) > 4)
+    assert result.volume[:, inside].mean() == pytest.approx(COEFFICIENT / scale, rel=0.01)
+    assert result.center == pytest.approx(24.2, abs=0.2) and result.units == "1/mm"
+
+
+def test_threads_hold_for_the_run_only():
+    before, seen = torch.get_num_threads(), set()
+    pnp.reconstruct(rods(rows=4), pnp.Config(**TV, threads=before + 1), lambda _: seen.add(torch.get_num_threads()))
+    assert seen == {before + 1} and torch.get_num_threads() == before
+
+
+def test_too_little_memory_is_refused_before_any_work(monkeypatch):
+    monkeypatch.setattr(Job, "slab", None)
+    with pytest.raises(ValueError, match=r"needs at least [\d.]+ [MG]B of memory, more than --memory 50 MB"):
+        run(rods(), memory="50MB")

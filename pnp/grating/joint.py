@@ -13,6 +13,8 @@ from pnp.grating.exposures import Exposures, first_guess
 from pnp.solvers.least_squares import LeastSquares
 from pnp.solvers.term import DataTerm
 
+TIE = 0.7  # with a still grating: the share of the phase at steep edges that is taken from the absorption
+
 
 class _Channel(LeastSquares):
     """One volume's least-squares model of the likelihood. Its data move as the estimate does."""
@@ -42,6 +44,9 @@ class JointFit(DataTerm):
         whole = A.on(covering_grid(A, exposures.absorption_given(0)))
         absorption, phase, self.factor = first_guess(exposures, whole)
         self._sinograms, self.weights = [absorption, phase], exposures.weights(absorption)
+        # A still grating shows an edge the same fringe in many views, which can't tell its phase from its absorption.
+        still = (exposures.angle.diff(dim=0) / 2).sin().abs().median() < 0.05
+        self._tie = TIE * (phase.abs() - 0.7).clamp(0, 1) if still else None
         operators = (A, DifferentialPhase(geometry, grid, sensitivity))
         self._channels = [
             _Channel(*each, grid=whole.grid) for each in zip(operators, self.data(), self.weights, strict=True)
@@ -53,20 +58,20 @@ class JointFit(DataTerm):
 
     def data(self) -> list[torch.Tensor]:
         """The two sinograms that the counts amount to, given the current estimate."""
-        corrections = self._exposures.corrections(*self._sinograms)
+        corrections = self._corrections(*self._sinograms)
         return [each + change for each, change in zip(self._sinograms, corrections, strict=True)]
 
     def prox(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
         """A Fisher-scoring step for each volume in turn."""
         volumes = []
         for index, channel in enumerate(self._channels):
-            volumes.append(channel.step(self._exposures.corrections(*self._sinograms)[index], target[index], penalty))
+            volumes.append(channel.step(self._corrections(*self._sinograms)[index], target[index], penalty))
             self._sinograms[index] = channel.project(volumes[index])
         self.applications = sum(channel.applications for channel in self._channels)
         return torch.stack(volumes)
 
     def gradient(self, estimate: torch.Tensor) -> torch.Tensor:
-        corrections = self._exposures.corrections(*map(_Channel.project, self._channels, estimate))
+        corrections = self._corrections(*map(_Channel.project, self._channels, estimate))
         return torch.stack(list(map(_Channel.slope, self._channels, corrections)))
 
     def safe_step(self, floor: float) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -76,3 +81,10 @@ class JointFit(DataTerm):
 
     def volume(self, estimate: torch.Tensor) -> torch.Tensor:
         return self._channels[0].volume(estimate)
+
+    def _corrections(self, absorption: torch.Tensor, phase: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        of_absorption, of_phase = self._exposures.corrections(absorption, phase)
+        if self._tie is not None:
+            blurred = torch.nn.functional.avg_pool1d(torch.nn.functional.avg_pool1d(phase, 2, 1, 1), 2, 1)
+            of_phase = of_phase.lerp(self.factor * torch.gradient(absorption, dim=-1)[0] - blurred, self._tie)
+        return of_absorption, of_phase

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from operators.angles import refuse_degrees
 from operators.checks import counts, lengths, positions
 from operators.grid import Grid
 
@@ -269,25 +270,10 @@ def _angles(given: ArrayLike, check_angles: bool) -> Floats:
         raise ValueError(f"angles must hold one number for each view, but its shape is {angles.shape}.")
     if not np.isfinite(angles).all():
         raise ValueError(f"Only {np.isfinite(angles).sum()} of the {angles.size} angles are finite numbers.")
-    if check_angles and looks_like_degrees(angles):
-        raise ValueError(
-            f"The angles run from {angles.min():g} to {angles.max():g}, which looks like degrees. "
-            "Pass np.deg2rad(angles), or check_angles=False if they really are radians."
-        )
+    if check_angles:
+        refuse_degrees(angles)
     angles.flags.writeable = False
     return angles
-
-
-def looks_like_degrees(angles: Floats) -> bool:
-    """Whether the angles, read as radians, would go round more than four times.
-
-    The span counts, not the values: a continuous stage counts on from hundreds of radians. Golden-ratio orders add up
-    to many turns in either unit, and are told by their step.
-    """
-    if np.ptp(angles) <= 8 * np.pi + 1e-6:
-        return False
-    golden = np.pi * (np.sqrt(5) - 1) / 2 * np.array([1, 2, (np.sqrt(5) - 1) / 2, np.sqrt(5) - 1])
-    return not np.isclose(np.median(np.abs(np.diff(angles))), golden, rtol=1e-3).any()
 
 
 def _distances(source_to_axis: float, source_to_detector: float) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from operators.angles import refuse_degrees
 from operators.checks import MAX_LENGTH, lengths, positions
-from operators.geometry import CircularGeometry, looks_like_degrees
+from operators.geometry import CircularGeometry
 from operators.grid import Grid
 from pnp.config.reading import ReadingOptions
 
@@ -117,11 +118,8 @@ def _angles(given: Any, shape: tuple[int, ...], check_unit: bool) -> NDArray[np.
         raise ValueError(
             f"Only {np.isfinite(angles).sum()} of the angles of {shape[0]} views are numbers. Give them with --angles."
         )
-    if check_unit and looks_like_degrees(angles):
-        raise ValueError(
-            f"The angles run from {angles.min():g} to {angles.max():g}, which looks like degrees. "
-            "Pass np.deg2rad(angles), or check_angles=False if they really are radians."
-        )
+    if check_unit:
+        refuse_degrees(angles)
     return angles
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from operators.geometry import looks_like_degrees
+from operators.angles import plausible_units
 from pnp.files.found import Found
 
 MILLIMETRES = {
@@ -36,7 +36,8 @@ def radians(values: NDArray[np.float64], label: str | None, found: Found) -> NDA
         return values * scale
     finite = values[np.isfinite(values)]
     span = float(np.ptp(finite)) if finite.size else 0.0
-    plausible = _plausible_unit(finite, span)
+    likeliest, *others = plausible_units(finite)
+    plausible = None if others else likeliest
     if scale := factor(RADIANS, label):
         half_turn = factor(RADIANS, plausible) != scale and plausible and (3 < span < 6.3 or 170 < span < 370)
         if not half_turn:
@@ -48,17 +49,3 @@ def radians(values: NDArray[np.float64], label: str | None, found: Found) -> NDA
     else:
         problem = f"have no unit, and their span of {span:g} could be degrees or several turns in radians"
     raise ValueError(f"the angles {problem}; say which with --angle-unit.")
-
-
-def _plausible_unit(angles: NDArray[np.float64], span: float) -> str | None:
-    if span < 7:  # no scan turns by so few degrees
-        return "radians"
-    step = span / (angles.size - 1)
-    if span < 30 or (span < 170 and step < 0.05):  # too narrow, or too fine, to be sure that it is a limited arc
-        return None
-    if abs(span - round(span, 1)) < 1e-4:  # and not the golden step of 1.19998 radians, or 113 pi = 354.99997
-        return "degrees"
-    if not looks_like_degrees(angles):
-        return "radians"
-    whole_turns = any(abs(each / np.pi - round(each / np.pi)) < 1e-4 for each in (span, span + step))
-    return None if whole_turns else "degrees"

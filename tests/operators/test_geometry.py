@@ -38,14 +38,27 @@ def test_the_default_grid_has_the_pixels_at_the_axis():
     np.testing.assert_allclose(grid.slab(2, 5).coordinates(0), grid.coordinates(0)[2:5])
 
 
-@pytest.mark.parametrize("degrees", [np.linspace(0, 180, 181), np.linspace(0, 180, 4), -np.arange(0, 360, 0.5)])
+@pytest.mark.parametrize(
+    "degrees",
+    [
+        *(np.linspace(0, 180, 181), np.linspace(0, 180, 4), -np.arange(0, 360, 0.5), np.linspace(-10, 10, 15)),
+        *(np.arange(0, 180, 1.2), np.arange(0, 360, 2.4), np.arange(0, 200, 1.2), np.linspace(0, 200, 104)),
+        np.arange(0, 180, 1.2) + np.random.default_rng(0).normal(0, 0.002, 150),
+    ],
+)
 def test_degrees_are_refused_unless_insisted_on(degrees):
     with pytest.raises(ValueError, match=r"looks like degrees.*check_angles=False"):
         pnp.parallel_beam(angles=degrees, detector_shape=(1, 9))
     np.testing.assert_array_equal(cone(angles=degrees, check_angles=False).angles, degrees)
 
 
-@pytest.mark.parametrize("radians", [700 + np.linspace(0, np.pi, 90), np.arange(500) * GOLDEN])
+@pytest.mark.parametrize(
+    "radians",
+    [
+        *(700 + np.linspace(0, np.pi, 90), np.linspace(0, 20 * np.pi, 900)),
+        *(np.arange(500) * GOLDEN, np.arange(150) * np.pi * (3 - np.sqrt(5)) / 2),
+    ],
+)
 def test_continuous_stages_and_golden_orders_are_radians(radians):
     np.testing.assert_array_equal(cone(angles=radians).angles, radians)
 

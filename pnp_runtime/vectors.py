@@ -4,7 +4,7 @@ A vector holds LANES float32, int32 or boolean lanes. Arithmetic, comparisons, `
 lane, and a scalar stands for a vector full of it; `vector[i]` is one lane. Arrays are C-contiguous, of float32 or
 int32, and are addressed by flat element offsets. Nothing is bounds-checked unless NUMBA_BOUNDSCHECK=1.
 
-numba's disk cache does not notice edits to this file: after changing a primitive, delete the kernels' `__pycache__`.
+Cache the kernels that use them through `pnp_runtime.kernels`: numba's own cache does not notice edits to this file.
 """
 
 import operator

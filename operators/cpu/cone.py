@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from operators.cpu.cone_back import CACHE_LINE, Work, add_adjoint, add_interpolated
+from operators.cpu.cone_back import Work, add_adjoint, add_interpolated
 from operators.cpu.cone_forward import project
 from operators.cpu.cone_tiles import AREA, GAP, GROUP, SIDE, Beam, empty_plan, transpose
-from operators.cpu.planar_taps import kernel
 from operators.geometry import ConeBeam
 from operators.grid import Grid
 from operators.rays import plane_rays, secants
+from pnp_runtime.kernels import aligned, kernel
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES, load, store
 
@@ -98,7 +98,7 @@ class _Scan:
         """Run a kernel of `cone_back` on chunks of views."""
         beam, views, columns = self.beam, len(projections), self.shape[2]
         count = ceil(views / ceil(views * self.view_size / _CHUNK))
-        lines = _aligned(np.zeros, GAP + count * self.view_size)
+        lines = aligned(np.zeros, GAP + count * self.view_size)
 
         def lay_out(first: int, index: int) -> None:
             start, rows = GAP + index * self.view_size, projections[first + index, self.rows].ravel()
@@ -108,7 +108,7 @@ class _Scan:
         def add_tiles(chunk: slice, task: int) -> None:
             cos, sin, share = self.cos[chunk], self.sin[chunk], (task * _TILES, min((task + 1) * _TILES, self.tiles))
             counts = (np.empty(shape, np.int32) for shape in (len(cos), len(cos), GROUP, (GROUP, 2)))
-            sums = (_aligned(np.empty, size) for size in (self._slots, self._slots, (beam.nz + 2) * AREA))
+            sums = (aligned(np.empty, size) for size in (self._slots, self._slots, (beam.nz + 2) * AREA))
             add(beam, cos, sin, lines, volume, share, empty_plan(beam), Work(*counts, *sums))
 
         for first in range(0, views, count):
@@ -130,14 +130,14 @@ class _WeightedScan(_Scan):
     def project(self, volume: Any, projections: Any) -> None:
         beam, views, columns = self.beam, len(projections), self.shape[2]
         area, pitch = beam.ny * beam.nx, beam.nz + GAP
-        voxels = _aligned(np.zeros, GAP + area * pitch)
+        voxels = aligned(np.zeros, GAP + area * pitch)
         count = min(_VIEWS, ceil(views / (4 * torch.get_num_threads())))
 
         def lay_out(y: int) -> None:
             transpose(volume, y * beam.nx, area, beam.nz, beam.nx, voxels, GAP + y * beam.nx * pitch, pitch)
 
         def project_views(task: int) -> None:
-            chunk, lines = slice(task * count, (task + 1) * count), _aligned(np.zeros, GAP + count * self.view_size)
+            chunk, lines = slice(task * count, (task + 1) * count), aligned(np.zeros, GAP + count * self.view_size)
             project(beam, self.cos[chunk], self.sin[chunk], voxels, lines, self.tiles, empty_plan(beam))
             for index, view in enumerate(range(views)[chunk]):
                 start, rows = GAP + index * self.view_size, projections[view, self.rows].ravel()
@@ -146,12 +146,6 @@ class _WeightedScan(_Scan):
 
         run_tasks(lay_out, beam.ny)
         run_tasks(project_views, ceil(views / count))
-
-
-def _aligned(allocate: Callable[..., Any], count: int) -> Any:
-    """A flat float32 array that starts on a cache line."""
-    spare = allocate(count + CACHE_LINE, np.float32)
-    return spare[-spare.ctypes.data // 4 % CACHE_LINE :][:count]
 
 
 @kernel

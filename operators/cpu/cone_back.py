@@ -11,7 +11,7 @@ import numpy as np
 
 from operators.cpu import cone_tiles as tiles
 from operators.cpu.cone_tiles import AREA, GAP, GROUP, ONE, SIDE, Beam, Plan, Tile, accumulate, indices, ramp, weight_at
-from operators.cpu.planar_taps import inline, kernel
+from pnp_runtime.kernels import CACHE_LINE, inline, kernel
 from pnp_runtime.vectors import (
     LANES,
     element,
@@ -26,8 +26,6 @@ from pnp_runtime.vectors import (
     to_int,
     where,
 )
-
-CACHE_LINE = 16  # samples
 
 
 class Work(NamedTuple):

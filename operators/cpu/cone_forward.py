@@ -6,7 +6,7 @@ import numpy as np
 
 from operators.cpu import cone_tiles as tiles
 from operators.cpu.cone_tiles import GAP, ONE, SIDE, Beam, Plan, accumulate, indices, ramp, sweep_at, weight_at
-from operators.cpu.planar_taps import inline, kernel
+from pnp_runtime.kernels import inline, kernel
 from pnp_runtime.vectors import LANES, element, fma, iota, load, permute, splat, to_float, where
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from operators.cpu.planar_taps import inline, kernel
 from pnp_runtime import vectors as simd
+from pnp_runtime.kernels import inline, kernel
 from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum, minimum, splat, store, to_float, to_int
 
 SIDE = 8  # a tile is SIDE x SIDE voxel columns

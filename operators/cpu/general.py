@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from operators.cpu.planar_taps import inline, kernel
 from operators.geometry import Geometry
 from operators.grid import Grid
+from pnp_runtime.kernels import inline, kernel
 from pnp_runtime.threads import run_tasks
 
 _PAD = 2  # voxels around a block, so that no sample needs a bounds check

@@ -18,11 +18,10 @@ from operators.cpu.planar_taps import (
     add_tap,
     count_windows,
     finish,
-    inline,
-    kernel,
     place_windows,
     sample,
 )
+from pnp_runtime.kernels import inline, kernel
 from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum, scratch, splat, store, to_int
 
 TILE = 32

@@ -14,10 +14,9 @@ from operators.cpu.planar_taps import (
     add_tap,
     count_windows,
     finish,
-    inline,
-    kernel,
     place_windows,
 )
+from pnp_runtime.kernels import inline, kernel
 from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, scratch, splat, store, to_float, to_int
 
 BUNDLE = 32  # views of similar angle, which find each other's voxels in the cache

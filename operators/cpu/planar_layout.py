@@ -5,7 +5,8 @@ from math import prod
 
 import numpy as np
 
-from operators.cpu.planar_taps import PAD, STACK, kernel
+from operators.cpu.planar_taps import PAD, STACK
+from pnp_runtime.kernels import aligned, kernel
 from pnp_runtime.vectors import LANES, load, scratch, store, transpose
 
 _BLOCK = STACK * LANES
@@ -23,8 +24,7 @@ def sources(slices: int, lines: int, samples: int, fewest: int) -> Iterator[tupl
     for start, stop, depth in ((0, stacked, (STACK,)), (stacked, slices, ())):
         if start < stop:
             shape = (lines, padded_width(samples), *depth)
-            memory = np.zeros(prod(shape) + STACK, np.float32)
-            source = memory[-memory.ctypes.data % 64 // 4 :][: prod(shape)].reshape(shape)  # on a cache line
+            source = aligned(np.zeros, prod(shape)).reshape(shape)
             for first in range(start, stop, prod(depth)):
                 yield slice(first, min(first + prod(depth), stop)), source
 

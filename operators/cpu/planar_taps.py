@@ -8,12 +8,11 @@ from each. The source has PAD zeros at both ends of each line, and one of two la
 - A stack is (line, sample, STACK). The taps are written to a list, and each is then applied to all slices at once.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from pnp_runtime.kernels import inline
 from pnp_runtime.vectors import (
     LANES,
     element,
@@ -37,11 +36,6 @@ MAX_WINDOWS = 3
 MAX_TAPS = 12  # neighbouring samples that a lane may take from a line, by shifting the windows
 PAD = MAX_WINDOWS * LANES + MAX_TAPS
 LISTED = 4  # taps for each step that a stack's list holds
-
-# Without the runtime there is no reference counting in the loops; the kernels allocate nothing.
-_compile: Any = partial(njit, error_model="numpy", _nrt=False)
-kernel = partial(_compile, nogil=True, cache=True)
-inline = _compile(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Taps(NamedTuple):

@@ -1,0 +1,51 @@
+"""How the vector kernels are compiled and cached, and the memory that they like best."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numba.core.caching import FunctionCache
+
+CACHE_LINE = 16  # float32 samples
+
+# Without the runtime there is no reference counting in the loops; the kernels allocate nothing.
+_compile: Any = partial(njit, error_model="numpy", _nrt=False)
+inline = _compile(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, to run without the GIL. The function and what it calls must allocate nothing."""
+    return cached(_compile(nogil=True)(function))
+
+
+def cached(compiled: Any) -> Any:
+    """Keep a numba function's code on disk until a file in its folder, or in this one, changes.
+
+    numba's own `cache=True` watches only the function's file, and would keep code inlined from an older release.
+    """
+    compiled._cache = _FolderCache(compiled.py_func)
+    return compiled
+
+
+class _FolderCache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self.digests = tuple(_digest(Path(file).parent) for file in (function.__code__.co_filename, __file__))
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return (*super()._index_key(signature, codegen), self.digests)
+
+
+@cache
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("[!.]*.py")))).hexdigest()
+
+
+def aligned(allocate: Callable[..., Any], count: int) -> Any:
+    """A flat float32 array that starts on a cache line, from `np.zeros` or `np.empty`."""
+    spare = allocate(count + CACHE_LINE, np.float32)
+    return spare[-spare.ctypes.data // 4 % CACHE_LINE :][:count]

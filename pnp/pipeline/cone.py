@@ -1,4 +1,4 @@
-"""Cone-beam scans that outgrow memory. Their rows are corrected once, onto the disk, and used from there."""
+"""Cone beam in more than one task. The rows are corrected once, onto the disk, and used from there."""
 
 import math
 import time
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from operators.geometry import CircularGeometry
+from operators.grid import Grid
 from operators.linear import Operator
 from pnp.pipeline.costs import Costs
 from pnp.pipeline.job import LOOKED_AT, Job, Slab, cover_from_some_views
@@ -40,6 +41,18 @@ class Staged:
     values: DiskArray
     weights: DiskArray | None = None
 
+    @property
+    def rows(self) -> int:
+        return self.values.shape[1]
+
+    def cover(self) -> Grid:
+        """The grid on which the job is solved."""
+        return cover_from_some_views(self._operator(self.job.slices), self.values)
+
+    def disk_bytes(self, cover: Grid) -> int:
+        """The most that the workspace holds while solving on disk."""
+        return SINOGRAMS * self.values.nbytes + VOLUMES * 4 * math.prod(cover.shape)
+
     def thickness(self, workers: int) -> int:
         """Of FDK's slabs."""
         return min(slab_thickness(self.job.grid(self.job.slices), self._for_fdk), -(-len(self.job.slices) // workers))
@@ -49,8 +62,14 @@ class Staged:
         fbp_slice = volume[middle - slices.start].copy() if middle in slices else None
         return Slab(slices, self.job.denoised(volume, device), fbp_slice)
 
+    def solved_in_memory(self, slices: range, device: torch.device) -> Slab:
+        assert self.weights is not None
+        values = torch.from_numpy(self.values[:]).to(device)
+        result = self.job.solve(self._operator(slices), values, self.weights[:], self.job.callback)
+        return self._slab(result.volume.cpu().numpy(), result, device)
+
     @torch.no_grad()
-    def solved(self, folder: Path, device: torch.device) -> Slab:
+    def solved_on_disk(self, folder: Path, device: torch.device) -> Slab:
         """The whole coupled problem, by the same steps as in memory. It goes on from any checkpoint in `folder`."""
         assert self.weights is not None
         job, pager, saved = self.job, Pager(folder, self.room, device), time.monotonic()
@@ -62,20 +81,23 @@ class Staged:
                 saved = time.monotonic()
             return job.callback and job.callback(result)
 
-        A = self._operator(job.slices)
-        grid = cover_from_some_views(A, self.values)
+        A, grid = self._operator(job.slices), self.cover()
         term = _PagedLeastSquares(blocked(A, pager), pager.opened(self.values), pager.opened(self.weights), grid=grid)
         result = job.iterate(term, partial(_PagedPrior, job.config.denoiser), after_iteration)
         volume = DiskArray(folder / "solved", A.grid.shape)
         volume.path.touch()
         for part in blocks(range(len(job.slices)), slab_thickness(grid, self.room)):
             volume[within(part)] = result.volume.page.array[within(part)]
+        return self._slab(volume, result, device)
+
+    def _slab(self, volume: Any, result: Result, device: torch.device) -> Slab:
+        job = self.job
         fbp_slice = self._fdk(range(job.middle, job.middle + 1), device)[0]
         return Slab(job.slices, job.denoised(volume, device), fbp_slice, Tally.of(result))
 
     @property
     def _for_fdk(self) -> int:
-        return max(self.room - _beside_fdk(self.costs), 0)
+        return max(self.room - _beside_fdk(self.costs), self.room // 4)
 
     def _operator(self, slices: range) -> Operator:
         return self.job.operator(geometry_of(self.job), slices, self.sensitivity)
@@ -88,7 +110,7 @@ class _PagedLeastSquares(LeastSquares):
     _A: Blocked
 
     def _filled(self, values: Any) -> torch.Tensor:
-        return values.pager.slicewise(weighting.filled, values, self._weights)  # type: ignore[no-any-return]
+        return values.pager.slicewise(weighting.filled, values, self._weights)
 
     def _fbp(self, values: Any) -> torch.Tensor:
         return self._A.fbp(values)
@@ -99,7 +121,7 @@ class _PagedPrior(Prior):
         super().__init__(*settings)
         self._for_voxel = FOR_PRIOR + denoising(name, 1)
 
-    def _through(self, denoise: Callable[..., torch.Tensor], point: Any, *more: torch.Tensor) -> Any:  # type: ignore[override]
+    def _through(self, denoise: Callable[..., torch.Tensor], point: Any, *more: torch.Tensor) -> Any:
         area, pager = math.prod(point.shape[1:]), point.pager
         step = max(pager.room // (self._for_voxel * area * self._depth), 1) * self._depth
         return pager.slicewise(partial(super()._through, denoise), point, *more, step=step)
@@ -122,12 +144,6 @@ def least_room(costs: Costs) -> int:
             16 * min(views * frame, max(LOOKED_AT, 13 * frame)),
         ]
     return max(needs)
-
-
-def disk_bytes(job: Job) -> int:
-    """The most that the workspace holds besides the output."""
-    samples, voxels = math.prod(geometry_of(job).shape), math.prod(job.grid(job.slices).shape)
-    return 4 * (samples if job.prior is None else SINOGRAMS * samples + VOLUMES * voxels)
 
 
 def _beside_fdk(costs: Costs) -> int:

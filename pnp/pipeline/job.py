@@ -100,17 +100,14 @@ class Job:
         elif not measured.weights.any():  # as the solver leaves dead rows that have live ones beside them
             volume = torch.zeros(A.grid.shape)
         else:
-            result = self._solve(A, values, measured.weights, self.callback)
+            result = self.solve(A, values, measured.weights, self.callback)
             volume, tally = result.volume, tally + Tally.of(result)
         if self.middle in slices:
-            row = within(range(self.middle, self.middle + 1), solved)
-            if self.prior is None:
-                fbp_slice = volume[row]
-            else:
-                rows = row if self.region.geometry.planar else slice(None)
-                one = A.on(A.grid.slab(row.start, row.stop), measured.geometry.select(rows=rows))
-                fbp_slice = fbp(one, values[:, rows], self.config.window)
-            fbp_slice = fbp_slice[0].cpu().numpy().copy()
+            at = self.middle - solved.start
+            rows = slice(at, at + 1) if self.region.geometry.planar else slice(None)
+            one = A.on(A.grid.slab(at, at + 1), measured.geometry.select(rows=rows))
+            plain = volume[at] if self.prior is None else fbp(one, values[:, rows], self.config.window)[0]
+            fbp_slice = plain.cpu().numpy().copy()
         del measured, values
         kept = volume[within(slices, solved)].cpu().numpy()
         return Slab(slices, self.denoised(kept, device), fbp_slice, tally)
@@ -134,7 +131,7 @@ class Job:
         return measured, A, as_tensor(measured.values).to(device)
 
     @torch.no_grad()
-    def _solve(self, A: Operator, values: torch.Tensor, weights: Any, callback: Callback | None = None) -> Result:
+    def solve(self, A: Operator, values: torch.Tensor, weights: Any, callback: Callback | None = None) -> Result:
         grid = cover_from_some_views(A, values) if self.cover is None else _as_tall_as(A.grid, self.cover)
         return self.iterate(LeastSquares(A, values, weights, grid=grid), Prior, callback)
 
@@ -162,7 +159,7 @@ class Job:
         return replace(self, post=fit_post(self.post, A, values, self.config, solve))
 
     def _solve_views(self, weights: Any, A: Operator, values: torch.Tensor, views: Any) -> torch.Tensor:
-        return as_tensor(self._solve(A, values, weights[views]).volume)
+        return as_tensor(self.solve(A, values, weights[views]).volume)
 
 
 def denoisers_of(config: Config) -> tuple[Denoiser | None, Denoiser | None]:

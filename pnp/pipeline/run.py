@@ -115,15 +115,19 @@ class Run:
             costs.check(costs.slab(slabs[0]), room)
             kept = [range(max(each.start, left.start), min(each.stop, left.stop)) for each in slabs]
             return pool.map(Job.slab, job, self._reading(kept, lambda each: job.signal.rows_read(job.widened(each))))
-        if costs.one_shot or (costs.slab(left) <= room and (job.prior or pool.count == 1)):
+        if costs.one_shot or (job.prior is None and pool.count == 1 and costs.slab(left) <= room):
             costs.check(costs.slab(left), room)
             return pool.map(Job.slab, job, [left])
-        costs.check(cone.least_room(costs), room)
-        self.space.reserve(cone.disk_bytes(job), *self.space.folder.iterdir())
+        costs.check(min(cone.least_room(costs), costs.slab(left)), room)
         staged = self._stage(room)
         if job.prior is None:
             return pool.map(cone.Staged.fdk_slab, staged, blocks(left, staged.thickness(pool.count)))
-        return pool.map(cone.Staged.solved, staged, [self.space.folder])
+        cover = staged.cover()
+        if replace(costs, area=math.prod(cover.shape[1:])).reconstructing(cover.shape[0], staged.rows) <= room:
+            return pool.map(cone.Staged.solved_in_memory, staged, [left])
+        costs.check(cone.least_room(replace(costs, area=math.prod(cover.shape[1:]))), room)
+        self.space.reserve(staged.disk_bytes(cover), *self.space.folder.iterdir())
+        return pool.map(cone.Staged.solved_on_disk, staged, [self.space.folder])
 
     def _stage(self, room: int) -> cone.Staged:
         """Correct each row of a cone-beam scan once, onto the disk."""
@@ -132,6 +136,7 @@ class Run:
         first = self.job.region.rows_for(self.job.slices).start // self.job.region.binning[0]
         rows = range(first, first + shape[1])
         arrays = {name: space.array(name, shape) for name in ("values", "weights")[: 1 + bool(self.job.prior)]}
+        space.reserve(sum(each.nbytes for each in arrays.values()), *(each.path for each in arrays.values()))
 
         def store(outcome: tuple[range, Any]) -> None:
             band, measured = outcome

@@ -71,7 +71,7 @@ def survey(scan: Scan, config: Config, denoiser: Denoiser | None, device: torch.
     else:
         found = preprocess.survey(scan, config)
         read = partial(read_counts, found.source)
-    return Signal(found, denoiser and fit_pre(denoiser, read, found.region, config, device))
+    return Signal(found, None if denoiser is None else fit_pre(denoiser, read, found.region, config, device))
 
 
 def around(rows: range, margin: int, region: Region) -> range:

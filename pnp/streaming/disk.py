@@ -63,12 +63,12 @@ class DiskArray:
                     raise OSError(f"{self.path} was cut short; remove its folder and start again.")
         return np.ascontiguousarray(values[..., :: rows.step, columns])
 
-    def _runs(self, box: Box, values: NDArray[Any]) -> Iterator[tuple[int, memoryview]]:
+    def _runs(self, box: Box, values: NDArray[Any]) -> Iterator[tuple[int, Any]]:
         """For each frame in the box, where its rows begin in the file, and their bytes in `values`."""
         *outer, rows, columns = self.shape
         frames = np.ravel_multi_index(np.ix_(*(range(part.start, part.stop, part.step) for part in box[:-2])), outer)
         places = self.offset + (frames.ravel() * rows + box[-2].start) * columns * self.dtype.itemsize
-        return zip(places.tolist(), map(memoryview, values.reshape(len(places), -1).view(np.uint8)), strict=True)
+        return zip(places.tolist(), values.reshape(len(places), -1).view(np.uint8), strict=True)
 
 
 def blocks(whole: range, size: int) -> list[range]:

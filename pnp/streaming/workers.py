@@ -13,7 +13,9 @@ from pnp.config.method import ResourceOptions
 from pnp.devices import choose_device
 from pnp.streaming import memory
 
-Shared, Item, Outcome = TypeVar("Shared"), TypeVar("Item"), TypeVar("Outcome")
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 Task = Callable[[Shared, Item, torch.device], Outcome]
 
 PATIENCE = 15  # seconds to wait for a scheduler's answer

@@ -48,7 +48,7 @@ class LeastSquares(DataTerm):
         scales = strength.noise_scales(values, self._weights, planar=len(self.axes) == 2)
         if isinstance(asked, DifferentialPhase):
             self._weights = weighting.without_grazing_rays(values, self._weights, scales.transpose(-3, -2))
-            self.close /= 4  # the low frequencies move slowly, so a small residual can hide a large error
+        self.close /= strength.sluggishness(asked)
         noise = scales * self._calibrate().sqrt()
         self._calls, self._steps = 0, 1 if strength.density(asked) > 0.5 else SPARSE_STEPS
         self._last: tuple[torch.Tensor, torch.Tensor] | None = None  # a search direction, and the Hessian times it

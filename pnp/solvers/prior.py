@@ -52,6 +52,10 @@ class Prior:
         self._level, self._guide, self._changes_left = self.sigma.maximum(rough), term.start, MOST_CHANGES
         self.moving = torch.ones_like(self.sigma, dtype=torch.bool)  # the problems whose warm-up is not over
 
+    def weaken(self, factor: float) -> None:
+        """Multiply sigma, before the first iteration."""
+        self.sigma, self._level = factor * self.sigma, factor * self._level
+
     def first(self, start: torch.Tensor) -> torch.Tensor:
         """A first estimate: the start, denoised."""
         self._guide = self._through(self.denoiser.denoise, start, PILOT * self._level)

@@ -49,7 +49,7 @@ def run(
         raise ValueError(f"iterations must be 1 or more and tolerance 0 or more, not {iterations} and {tolerance}.")
     doubt = term.doubt or ("the denoiser declares no averagedness" if prior.averagedness in (None, 1) else None)
     remark = f"Convergence is not assured: {doubt}." if doubt else "Convergence is assured."
-    result = Result(None, convert(prior.sigma.squeeze((-2, -1))), doubt is None, remark)
+    result = Result(None, None, doubt is None, remark)
     kept, began = term.start, time.perf_counter()
     running, failed = (torch.full_like(prior.sigma, value, dtype=torch.bool) for value in (True, False))
     least, limit = torch.full_like(prior.sigma, torch.inf), BLOWN_UP * (term.rms(term.start) + prior.sigma)
@@ -60,7 +60,7 @@ def run(
             sound &= (size <= limit) & (residual <= BLOWN_UP * least + prior.sigma)
         failed = failed | (running & ~sound)
         kept = torch.where(running & sound & ((residual <= least) | (doubt is None)), estimate, kept)
-        least = torch.minimum(least, residual)
+        least = torch.where(prior.moving, torch.inf, torch.minimum(least, residual))  # counted from the warm-up's end
         worst = torch.where(running, ratio(residual, size), 0).max()
         allowed = term.close * prior.sigma if tolerance is None else tolerance * size
         running = running & sound & ((residual > allowed) | prior.moving)
@@ -68,6 +68,7 @@ def run(
         largest, more, diverged = torch.stack([worst, running.any(), failed.any()]).tolist()  # the one wait for a GPU
         result.history.append(Iteration(largest, term.applications, time.perf_counter() - began))
         result.converged, result.diverged = not (more or diverged), bool(diverged)
+        result.sigma = convert(prior.sigma.squeeze((-2, -1)))
         if callback is not None:
             result.volume = convert(term.volume(kept))
         if (callback is not None and callback(result) is True) or not more:

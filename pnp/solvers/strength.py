@@ -5,17 +5,28 @@ from typing import Any
 import numpy as np
 import torch
 
+from operators.geometry import CircularGeometry
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
 from pnp.preprocess.noise import noise_scale
 
 DENSE = 0.7  # views for each voxel across the grid, from which on a scan counts as fully sampled
+WEDGE = np.deg2rad(20)  # a gap between the views that makes a scan one of limited angle
 BANDS = 8
 
 
 def density(A: Operator) -> float:
     """1 for a fully sampled scan, and less in proportion to its views."""
     return min(1.0, A.geometry.views / (DENSE * max(A.grid.shape[1:])))
+
+
+def sluggishness(A: Operator) -> float:
+    """How much smaller the residual must get where the data hardly see some patterns, so that those move slowly."""
+    if isinstance(A.geometry, CircularGeometry):
+        directions = np.sort(A.geometry.angles % np.pi)
+        if np.diff(directions, append=directions[0] + np.pi).max() > WEDGE:
+            return 8
+    return 4 if isinstance(A, DifferentialPhase) else 1  # there it is the low frequencies
 
 
 def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor) -> torch.Tensor:

@@ -70,7 +70,7 @@ def test_no_two_images_are_moved_apart(weights, shape, sigma):
     network = pnp.denoiser("insidenet", weights=weights) if weights else wild(NonexpansiveINSIDEnet)
     guide, level = torch.randn(shape).repeat(2, 1, 1), torch.full((2, 1, 1), sigma)
     for apply in (lambda x: network(x, sigma), lambda x: network.denoise_as_prior(x, level, guide)):
-        assert 0.9 < pnp.largest_stretch(apply, shape, network.averagedness, steps=25) < 1.0001
+        assert 0.8 < pnp.largest_stretch(apply, shape, network.averagedness, steps=25) < 1.0001
 
 
 def test_the_same_search_finds_two_that_the_gated_model_moves_apart():

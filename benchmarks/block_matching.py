@@ -36,12 +36,12 @@ def speed() -> None:
             print(f"{name:10} {255 * sigma:6.0f} {quality} {slow:7.2f} {fast:7.3f} {slow / fast:6.1f}", flush=True)
 
 
-def slices(size: int = 256, photons: int = 3000) -> None:
+def slices(*chosen: str, size: int = 256, photons: int = 3000) -> None:
     inside = np.hypot(*np.ogrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]) < 0.9
     objects = {"Shepp-Logan": data.shepp_logan_phantom(), "camera": data.camera(), "brick": data.brick()}
     geometry = pnp.parallel_beam(angles=np.linspace(0, np.pi, 400, endpoint=False), detector_shape=(1, size))
     operator, random = pnp.Absorption(geometry, pnp.Grid(shape=(1, size, size))), np.random.default_rng(0)
-    names = sys.argv[2:] or ["bm3d", "tv", "insidenet", "insidenet-gated", "unet"]
+    names = chosen or ["bm3d", "tv", "insidenet", "insidenet-gated", "unet"]
     print("Gain in dB over FBP:", *names, "PyPI with the best sigma", "PyPI with the true spectrum", sep=" | ")
     for name, picture in objects.items():
         volume = (transform.resize(picture, (size, size)) * (inside | (name == "Shepp-Logan")))[None]
@@ -62,4 +62,4 @@ def slices(size: int = 256, photons: int = 3000) -> None:
 
 
 if __name__ == "__main__":
-    {"speed": speed, "slices": slices}[sys.argv[1] if sys.argv[1:] else "speed"]()
+    {"speed": speed, "slices": slices}[sys.argv[1] if sys.argv[1:] else "speed"](*sys.argv[2:])

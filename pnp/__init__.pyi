@@ -15,6 +15,7 @@ from .api import fan_beam as fan_beam
 from .api import fbp as fbp
 from .api import from_astra as from_astra
 from .api import from_tomosipo as from_tomosipo
+from .api import largest_stretch as largest_stretch
 from .api import operator_norm as operator_norm
 from .api import parallel_beam as parallel_beam
 from .api import to_astra as to_astra

@@ -1,6 +1,7 @@
 """The names of `operators` and `denoisers` that users reach through `pnp`."""
 
 from denoisers.base import Denoiser as Denoiser
+from denoisers.diagnostics import largest_stretch as largest_stretch
 from denoisers.noise import estimate_noise as estimate_noise
 from denoisers.registry import as_denoiser as as_denoiser
 from denoisers.registry import denoiser as denoiser

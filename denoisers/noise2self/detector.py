@@ -9,11 +9,11 @@ import torch
 from denoisers.training import draw_corners, windows
 
 TILE = 64  # pixels whose variance is judged together
-TILES = 8192
+TILES = 4096
 CORRELATED = 0.04  # pixels whose noise correlates by less count as independent
+READOUT = 30  # photons; the most that a floor's standard deviation is believed to be
 FARTHEST = 4  # pixels; the widest correlation that is looked for
-# The orders of the differences along the views and along the columns, the latter between pixels that share no noise.
-STENCILS, LAG = ((4, 0), (2, 2), (0, 2)), FARTHEST + 2
+MARGIN = 2 * (FARTHEST + 1)  # what a second difference between pixels that share no noise takes from a tile
 
 
 @dataclass(frozen=True)
@@ -70,38 +70,49 @@ class DetectorNoise:
 def measure_noise(frames: torch.Tensor, beam: torch.Tensor) -> DetectorNoise:
     """From (series, view, row, column) and its beam, (series, 1, row, column).
 
-    Differences leave the noise plus some of the object, so the quietest tiles of the quietest difference count.
+    Differences leave the noise plus some of the object, which adds variance and correlation. So the least counts.
     """
-    generator = torch.Generator().manual_seed(0)
     views, rows, columns = frames.shape[1:]
     height = min(rows, math.isqrt(TILE))
-    size = (1, min(views, 5), height, min(columns, TILE // height + 2 * LAG))
+    size = (1, min(views, 5), min(rows, height + MARGIN), min(columns, TILE // height + MARGIN))
     count = min(TILES, max(frames.numel() // TILE, 1))
-    index = windows(draw_corners(frames.shape, size, count, generator).to(frames.device), size)
-    beams = beam[index[0], 0, index[2], index[3]].cpu().double()[:, 0]
-    counts = frames[index].cpu().double()[:, 0] * beams
-    typical = float(beams.median())
-    best = DetectorNoise(0, 0, 0, float((counts / beams).mean()), typical, (0, 0))
-    for orders in STENCILS:
-        if orders[0] < size[1] and orders[1] * LAG < size[3] - 2:
-            found = _fit(counts, beams, orders, best)
-            if not best.sigma or 0 < found.sigma < 0.9 * best.sigma:
-                best = found
-    return best
+    index = windows(draw_corners(frames.shape, size, count, torch.Generator().manual_seed(0)).to(frames.device), size)
+    values, beams = frames[index].cpu()[:, 0].double(), beam[index[0], 0, index[2], index[3]].cpu()[:, 0].double()
+    nothing = DetectorNoise(0, 0, 0, float(values.mean()), float(beams.median()), (0, 0))
+
+    def fit(*stencil: tuple[int, int]) -> DetectorNoise:
+        """For each axis, a difference's order and lag."""
+        noise, spread, tile = values, 1, [slice(None)]
+        for axis, (order, lag), side in zip((1, 2, 3), stencil, (1, height, TILE // height), strict=True):
+            order = min(order, (noise.shape[axis] - 1) // lag)
+            for _ in range(order):
+                length = noise.shape[axis] - lag
+                noise = noise.narrow(axis, lag, length) - noise.narrow(axis, 0, length)
+            noise, spread = noise.narrow(axis, 0, min(side, noise.shape[axis])), spread * math.comb(2 * order, order)
+            tile.append(slice(order * lag // 2, order * lag // 2 + noise.shape[axis]))
+        flat, levels = beams[:, 0, tile[2], tile[3]], values[:, :, tile[2], tile[3]].mean(1)
+        return (
+            _fit(noise[:, 0] * flat / math.sqrt(spread), (levels * flat).mean((1, 2)), nothing)
+            if spread > 1
+            else nothing
+        )
+
+    plain = fit((4, 1), (0, 1), (0, 1) if views > 1 else (2, FARTHEST + 1))
+    # Where the object changes much from view to view, differences within a view leave less of it.
+    sharp = fit((2, 1), *((2, reach + 1) for reach in plain.radius))
+    if 0 < sharp.sigma < 0.8 * plain.sigma or not plain.sigma:  # then the correlation was the object's too
+        return sharp
+    # Blurred noise has a tail beyond its radius, so there `sharp` finds too little.
+    better = 0 < sharp.sigma < 0.96 * plain.sigma and not min(plain.radius)
+    return replace(sharp, radius=plain.radius) if better else plain
 
 
-def _fit(counts: torch.Tensor, beams: torch.Tensor, orders: tuple[int, int], typical: DetectorNoise) -> DetectorNoise:
-    """The noise that one stencil sees in (tile, view, row, column)."""
-    noise = (counts / beams).diff(orders[0], dim=1)[:, 0]
-    for _ in range(orders[1]):
-        noise = noise[..., LAG:] - noise[..., :-LAG]
-    noise = noise[..., : TILE // noise.shape[1]]
-    inner = slice(orders[1] * LAG // 2, orders[1] * LAG // 2 + noise.shape[-1])
-    noise = noise * beams[:, 0, :, inner] / math.sqrt(math.prod(math.comb(2 * order, order) for order in orders))
+def _fit(noise: torch.Tensor, levels: torch.Tensor, nothing: DetectorNoise) -> DetectorNoise:
+    """From (tile, row, column) differences, and each tile's mean count."""
     live = (noise != 0).double().mean((1, 2)) > 0.5  # masks and padding have no noise
     if live.sum() < 0.05 * len(live) or not live.any():
-        return replace(typical, gain=0, floor=0, least=0)
-    noise, levels = noise[live], counts[live][..., inner].mean((1, 2, 3))
+        return nothing
+    noise, levels = noise[live], levels[live]
     energy, order = noise.square().mean((1, 2)), levels.argsort()
 
     quiet = torch.zeros_like(energy, dtype=torch.bool)
@@ -112,14 +123,19 @@ def _fit(counts: torch.Tensor, beams: torch.Tensor, orders: tuple[int, int], typ
         weights = quiet / expected**2
         mean_level, mean_energy = (weights @ each / weights.sum() for each in (levels, energy))
         offsets = levels - mean_level
-        gain = max(float(weights @ (offsets * energy) / (weights @ offsets**2 + 1e-300)), 0)
+        gain = max(float(weights @ (offsets * energy) / (weights @ (offsets**2 + energy / TILE / 5))), 0)
         least = 0.25 * float(energy.quantile(0.01))
         expected = (mean_energy + gain * offsets).clamp(min=least)
         excess = energy / expected - 1  # the object only ever adds, so the negative ones show the sampling error
         quiet = excess <= (2.5 * (2 * excess.clamp(max=0).square().sum() / quiet.sum()).sqrt()).clamp(0.1, 1)
-    whitened = (noise / expected.sqrt()[:, None, None])[quiet]
-    radius = (_reach(whitened, 1), _reach(whitened, 2))
-    return replace(typical, gain=gain, floor=float(mean_energy - gain * mean_level), least=least, radius=radius)
+    whitened = (noise / expected.sqrt()[:, None, None])[order[quiet[order]]]
+    groups = whitened.tensor_split(max(min(len(whitened) // 64, 6), 1))  # by level: the air beside the object is one
+    radius = min(((_reach(group, 1), _reach(group, 2)) for group in groups), key=sum)
+    floor = float(mean_energy - gain * mean_level)
+    if (READOUT * gain) ** 2 < floor < 4 * gain * levels.max() and levels.min() > 0:
+        # No detector of photons has such a floor: it is fine structure in every shaded tile. Go by the quietest ones.
+        gain, floor = float((energy / levels).quantile(0.1)) / 0.85, 0
+    return replace(nothing, gain=gain, floor=floor, least=least, radius=radius)
 
 
 def _reach(noise: torch.Tensor, axis: int) -> int:
@@ -129,6 +145,6 @@ def _reach(noise: torch.Tensor, axis: int) -> int:
         if lag >= length:
             return lag - 1
         products = noise.narrow(axis, 0, length - lag) * noise.narrow(axis, lag, length - lag)
-        if products.mean() / noise.square().mean() < max(CORRELATED, 4 / math.sqrt(products.numel())):
+        if products.mean() / noise.square().mean() < max(CORRELATED, 3 / math.sqrt(products.numel())):
             return lag - 1
     return FARTHEST

@@ -23,6 +23,10 @@ FILTERS = len(SHAPES) + 1  # the last is the hole itself
 OTHERS = VIEWS * FILTERS  # the features that come from other views; they come first
 FEATURES = OTHERS + FILTERS  # the first (the base less itself) and the last (the hole) are zero
 CELL = 4  # pixels a side that share their context
+# Without it the blend is the best for each view. But backprojection adds up lost detail and averages noise away, so
+# where the prediction's error nears the noise, the volume is better with the measured pixel.
+# Blurred noise averages away less, so it gets less caution.
+CAUTION = 12
 RUN, POOL, REUSE = 4, 8, 2  # adjacent views cut together; batches filtered together; how often those are shuffled
 
 
@@ -117,7 +121,8 @@ class GatedFilters(Method):
             seen = misfit[:, None]
             for window, padding in (((1, 7), (0, 3)), ((7, 1), (3, 0))):
                 seen = F.avg_pool2d(seen, window, 1, padding, count_include_pad=False)
-            parts.append(crops.measured.lerp(mean, 1 / (1 + doubt).maximum(seen[:, 0] / 1.6)))
+            doubt = doubt.maximum(seen[:, 0] / 1.6 - 1)
+            parts.append(crops.measured.lerp(mean, 1 / (1 + doubt + CAUTION / (1 + min(self.radius)) ** 2 * doubt**2)))
         return torch.stack(parts, 1)
 
     def _cut(

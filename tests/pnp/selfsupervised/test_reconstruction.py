@@ -59,6 +59,17 @@ def test_the_volume_improves(photons, settings, least):
     assert gain(photons, **settings) > least
 
 
+@pytest.mark.parametrize("photons", [20_000, 300_000])
+def test_a_coarse_bright_scan_is_not_made_worse(photons):
+    head = pnp.head_scan(scale=16, rows=8, seed=2)  # every shaded pixel holds detail that looks like noise
+    A, beam = pnp.Absorption(head.geometry, head.grid), photons * head.beam
+    noisy = torch.poisson(beam * head.transmission, torch.Generator().manual_seed(0)) / beam
+    denoised = pnp.denoiser("noise2self", batch=4).fitted(noisy, beam).predict(noisy, beam)
+    truth, before, after = (pnp.fbp(A, -each.log()) for each in (head.transmission, noisy, denoised))
+    assert pnp.metrics.psnr(after, truth) > pnp.metrics.psnr(before, truth) - 0.05
+    assert pnp.metrics.psnr(denoised, head.transmission) > pnp.metrics.psnr(noisy, head.transmission)
+
+
 def test_a_uniform_region_keeps_its_mean_at_a_low_dose():
     scan, truth = rods(60, 48)
     y, x = np.ogrid[-31.5:32, -31.5:32]
@@ -77,13 +88,14 @@ def test_a_saved_model_and_a_range_of_slices_give_the_same_volume(tmp_path):
         run(scan, pre="noise2self", save_pre_weights=path)
 
 
-def test_dead_pixels_and_rows_do_no_harm():
+def test_every_slice_gains_despite_dead_pixels_and_rows():
     scan, truth = rods(200)
     flats, counts = scan.flats.copy(), scan.projections.astype(np.float32)
     flats[:, 2, 20] = flats[:, 5] = counts[:, 2, 20] = counts[:, 5] = 0
     counts[7, 3, 40] = np.nan
-    broken, sound = (run(each, pre="noise2self") for each in (replace(scan, projections=counts, flats=flats), scan))
-    assert pnp.metrics.psnr(broken.volume, truth) > pnp.metrics.psnr(sound.volume, truth) - 1.5
+    plain, denoised = (run(replace(scan, projections=counts, flats=flats), pre=pre) for pre in (None, "noise2self"))
+    for before, after, true in zip(plain.volume, denoised.volume, truth, strict=True):
+        assert pnp.metrics.psnr(after, true) > pnp.metrics.psnr(before, true) + 1
 
 
 @pytest.mark.parametrize("signal", ["phase", "absorption"])

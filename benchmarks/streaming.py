@@ -1,7 +1,8 @@
 """Peak memory and time of streamed runs: python benchmarks/streaming.py [CASE ...]. Linux only.
 
 Each run is a child process whose heap and anonymous mappings the kernel caps at --memory (RLIMIT_DATA). Its peak is the
-kernel's count of resident memory. The cases are large, rows, bounds and cluster; large needs 10 GB in TMPDIR.
+kernel's count of resident memory. The cases are large, rows, bounds, cone and cluster.
+The first needs 10 GB in TMPDIR.
 """
 
 import os
@@ -51,10 +52,10 @@ def run(line: str, gigabytes: float) -> float:
         command, stdout=subprocess.DEVNULL, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     )
     _, status, usage = os.wait4(child.pid, 0)
-    seconds, outcome = time.perf_counter() - start, "FAILED after " * bool(status)
-    print(
-        f"pnp {line}: {outcome}{seconds:.1f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} of {gigabytes} GB", flush=True
-    )
+    seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"pnp {line} failed within {gigabytes} GB.")
+    print(f"pnp {line}: {seconds:.1f} s, peak {usage.ru_maxrss * 1024 / 1e9:.2f} of {gigabytes} GB", flush=True)
     return seconds
 
 
@@ -78,11 +79,18 @@ def bounds() -> None:
     write_scan(views=360, rows=48, columns=768)
     run("reconstruct scan.h5 -o out.h5 --iterations 3", 1)
     run("denoise out.h5 -o clean.h5", 1)
+
+
+def cone() -> None:
     write_scan(views=180, rows=192, columns=256)
-    cone = "reconstruct scan.h5 -o out.h5 --pixel-size 1 --source-to-axis 600 --source-to-detector 900 --iterations 3"
-    run(f"{cone} --method fbp", 0.8)
-    run(cone, 0.8)
-    run(cone, 4)
+    line = "reconstruct scan.h5 -o out.h5 --pixel-size 1 --source-to-axis 600 --source-to-detector 900 --iterations 3"
+    run(f"{line} --method fbp", 0.8)
+    run(line, 0.8)
+    Path("out.h5").rename("disk.h5")
+    run(line, 4)
+    with h5py.File("disk.h5") as one, h5py.File("out.h5") as other:
+        on_disk, in_memory = one["volume"][:], other["volume"][:]
+    print(f"They differ by at most {np.abs(on_disk - in_memory).max() / in_memory.max():.1e} of the largest value.")
 
 
 def cluster() -> None:
@@ -104,7 +112,7 @@ def cluster() -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (large, rows, bounds, cluster)}
+    cases = {case.__name__: case for case in (large, rows, bounds, cone, cluster)}
     for name in sys.argv[1:] or cases:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)

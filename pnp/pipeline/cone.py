@@ -23,6 +23,7 @@ from pnp.solvers.run import Result
 from pnp.streaming.blocked import FOR_SAMPLE, FOR_VOXEL, Blocked, blocked, fdk, slab_thickness
 from pnp.streaming.denoising import denoising
 from pnp.streaming.disk import DiskArray, blocks, within
+from pnp.streaming.memory import unfragmented
 from pnp.streaming.paged import Pager
 
 CHECKPOINT = 60  # seconds at least from one to the next
@@ -69,6 +70,7 @@ class Staged:
         return self._slab(result.volume.cpu().numpy(), result, device)
 
     @torch.no_grad()
+    @unfragmented()
     def solved_on_disk(self, folder: Path, device: torch.device) -> Slab:
         """The whole coupled problem, by the same steps as in memory. It goes on from any checkpoint in `folder`."""
         assert self.weights is not None
@@ -123,7 +125,7 @@ class _PagedPrior(Prior):
 
     def _through(self, denoise: Callable[..., torch.Tensor], point: Any, *more: torch.Tensor) -> Any:
         area, pager = math.prod(point.shape[1:]), point.pager
-        step = max(pager.room // (self._for_voxel * area * self._depth), 1) * self._depth
+        step = max(pager.room // (2 * self._for_voxel * area * self._depth), 1) * self._depth
         return pager.slicewise(partial(super()._through, denoise), point, *more, step=step)
 
 

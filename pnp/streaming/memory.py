@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -12,6 +12,7 @@ import torch
 PROGRAM = 500_000_000  # bytes that Python, torch and the kernels take, once all are loaded
 SPARE = 60_000_000  # for small arrays, and for what the allocator holds back
 SHARE = 0.7  # of the free memory, by default and on a GPU
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
 _CGROUPS = (  # the controller, its folder, and the names of its limit, its use and the part that it can drop
     ("", "", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -45,12 +46,27 @@ def free_memory(root: Path = Path("/")) -> int:
 
 def release() -> None:
     """Hand freed memory back to the system. glibc keeps it otherwise, and a limit would count it."""
-    with suppress(AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    _glibc("malloc_trim", 0)
+
+
+@contextmanager
+def unfragmented() -> Iterator[None]:
+    """Give each array of a megabyte its own mapping. In glibc's heap, thousands of them would leave ever more holes."""
+    _glibc("mallopt", _MMAP_THRESHOLD, 2**20)
+    try:
+        yield
+    finally:  # to where glibc's own adjustment ends
+        _glibc("mallopt", _MMAP_THRESHOLD, 2**25)
+        _glibc("mallopt", _TRIM_THRESHOLD, 2**26)
 
 
 def size_text(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+
+
+def _glibc(name: str, *arguments: int) -> None:
+    with suppress(AttributeError, TypeError):  # another C library
+        getattr(ctypes.CDLL(None), name)(*arguments)
 
 
 def _free_in_cgroups(root: Path) -> Iterator[int]:

@@ -5,7 +5,6 @@ numbered, and a checkpoint keeps their small results and the files still in use.
 those results back without any work, up to the checkpoint, and computes on from there.
 """
 
-import math
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -19,7 +18,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 from pnp.streaming.disk import DiskArray, blocks, within
 from pnp.streaming.workspace import replace_file
 
-COPIES = 12  # of a block, that an operation's arguments and result may take
+COPIES = 16  # of a block, that an operation's arguments and result may take
+BLOCK = 2**23  # bytes; a larger one is no faster
 
 _UNCHANGED = {"detach", "contiguous", "to"}
 _DESCRIBING = {"shape", "ndim", "dtype", "device", "requires_grad", "is_cpu", "numel", "dim", "len", "new_tensor"}
@@ -121,8 +121,8 @@ class Pager:
     def _pieces(self, args: Any, step: int | None = None) -> Iterator[tuple[range, Any]]:
         """For each block, its slices, and `args` with every tensor that has that axis cut to them."""
         length = _length(args)
-        area = max(math.prod(each.shape[1:]) for each in tree_leaves(args) if isinstance(each, Paged))
-        for part in blocks(range(length), step or max(self.room // (4 * COPIES * area), 1)):
+        size = max(each.page.array.nbytes for each in tree_leaves(args) if isinstance(each, Paged)) // length
+        for part in blocks(range(length), step or max(min(self.room // COPIES, BLOCK) // size, 1)):
 
             def cut(value: Any, index: slice = within(part)) -> Any:  # noqa: B008 (this block's)
                 if isinstance(value, Paged):

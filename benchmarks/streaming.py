@@ -104,7 +104,7 @@ def cluster() -> None:
         options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
         with LocalCluster(n_workers=count, threads_per_worker=1, **options) as local:
             config = pnp.Config(scheduler=local.scheduler_address, threads=1)
-            pnp.reconstruct(scan, config.model_copy(update={"slices": ":32", "iterations": 1}))  # loads the kernels
+            pnp.reconstruct(scan, config.model_copy(update={"iterations": 1}))  # loads the kernels
             start = time.perf_counter()
             pnp.reconstruct_to("out.h5", scan, config, overwrite=True)
             seconds.append(time.perf_counter() - start)

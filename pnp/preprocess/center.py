@@ -1,7 +1,7 @@
 """Find the column on which the axis falls: a ray and its opposite measure the same, mirrored about that column."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,12 @@ MAX_PAIRS = 200
 MIN_OVERLAP = 0.03  # the least share of the columns that must have a mirror image
 MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
 CLEAR_MATCH = 0.8
-ALIGNED = 0.15  # columns; an axis this near to the geometry's own can't be told from it, and is left there
-MAX_ERROR = 1.0  # columns, one standard deviation
+MAX_ERROR = 0.3  # columns, one standard deviation
+
+
+class _Estimate(NamedTuple):
+    center: float
+    error: float
 
 
 def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differential: bool = False) -> float:
@@ -26,7 +30,7 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
     views, _, columns = values.shape
     order, angles = around_circle(geometry.angles)
     samples = values.mean(1, dtype=np.float32)[order]
-    center, cause = None, "the views do not match their mirrored opposites about any column"
+    found, cause = None, "the views do not match their mirrored opposites about any column"
     if columns < MIN_COLUMNS or views < 2:
         cause = f"{views} views of {columns} columns are too few"
     elif not _shows_something(samples):
@@ -37,15 +41,21 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
         _, _, here, there = sinogram.opposites((columns - 1) / 2)
         pairs = (here & there[:, ::-1]).mean(1).sum()
         if pairs >= MIN_PAIRS:
-            center = _from_opposites(sinogram, (columns - 1) / 2, columns, MIN_MATCH)
-        elif (center := _from_seam(sinogram)) is not None and focal is not None and pairs >= 1:
+            found = _from_opposites(sinogram, (columns - 1) / 2, columns, MIN_MATCH)
+        elif (found := _from_seam(sinogram)) and focal is not None and pairs >= 1:
             # Rebinning a fan widens its seam, so its few opposite rays are more exact, if they are clear.
             # Differential phase has too little at low frequencies to bridge that seam without them.
-            refined = _from_opposites(sinogram, center, 4 + columns / 100, CLEAR_MATCH)
-            center = center if refined is None and not differential else refined
-    if center is None:
-        raise ValueError(f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center.")
-    return geometry.center if abs(center - geometry.center) < ALIGNED else center
+            refined = _from_opposites(sinogram, found.center, 4 + columns / 100, CLEAR_MATCH)
+            if differential or (refined and refined.error < found.error and abs(refined.center - found.center) < 1):
+                found = refined
+    if found and found.error <= MAX_ERROR:
+        return found.center
+    if found:
+        cause = "the views are too few or too noisy to fix it within half a column"
+    raise ValueError(
+        f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center; "
+        "pnp info --sweep shows slices to choose from."
+    )
 
 
 def _shows_something(samples: NDArray[Any]) -> bool:
@@ -102,7 +112,7 @@ class _Sinogram:
         return float(center + self.focal * np.tan((position - center) / self.focal) if self.focal else position)
 
 
-def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: float) -> float | None:
+def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: float) -> _Estimate | None:
     """The best mirror line within `reach` columns of `center`, if it matches as well as `least`."""
     columns = sinogram.samples.shape[1]
     allowed = np.abs(np.arange(2 * columns - 1) / 2 - center) < reach
@@ -132,10 +142,15 @@ def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: flo
         previous, center = center, sinogram.column(position, center)
         if not sinogram.focal or abs(center - previous) < 1:
             break
-    return center
+    # What does not match moves the peak by its share, over the peak's sharpness and the number of separate samples.
+    flanks = np.take(match, [peak - round(blur), peak + round(blur)], mode="clip")
+    drop = top - flanks.sum() / max(np.count_nonzero(flanks), 1)
+    shared = np.arange(max(peak - columns + 1, 0), min(peak + 1, columns))[round(2.5 * blur) : -round(2.5 * blur)]
+    samples = np.count_nonzero(here[:, shared] & there[:, peak - shared]) / blur
+    return _Estimate(center, blur * np.sqrt(max(1 - top, 0) / (drop * samples)) if drop * samples > 0 else np.inf)
 
 
-def _from_seam(sinogram: _Sinogram) -> float | None:
+def _from_seam(sinogram: _Sinogram) -> _Estimate | None:
     """Half a turn has no opposite rays, but it must run on smoothly into its own mirror image."""
     samples, angles = sinogram.samples, sinogram.angles
     columns = samples.shape[1]
@@ -157,8 +172,8 @@ def _from_seam(sinogram: _Sinogram) -> float | None:
             kept = np.linspace(angles[0] + reach, angles[-1] - reach, len(angles))
             views = sinogram.parallel(kept, guess)[0]
         found = seam_center(views, kept, guess, -1 if sinogram.differential else 1)
-        if found.error < MAX_ERROR and found.agreement > MIN_MATCH and found.agreement * breadth > merit:
-            best, merit = sinogram.column(found.center, guess), found.agreement * breadth
+        if found.agreement > MIN_MATCH and found.agreement * breadth > merit:
+            best, merit = _Estimate(sinogram.column(found.center, guess), found.error), found.agreement * breadth
     return best
 
 

@@ -48,11 +48,12 @@ def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) ->
     bands = [_fit(views, angles, slice(low, high), size, guess) for low, high in pairwise(edges)]
     center = guess
     for _ in range(6):
-        coupled = np.zeros(len(frequency), complex)
+        coupled, trust = np.zeros(len(frequency), complex), np.zeros(len(frequency))
         for band in bands:
             last, first = np.split(_spectra(band.views, center, size)[:, band.frequencies], 2)
             terms = -2 * sign * (last * np.einsum("ij,jf->if", band.coupling, first)).sum(0)
-            coupled[band.frequencies] = terms / (1 + band.phase_error**2 * np.abs(terms).sum())
+            trust[band.frequencies] = 1 / (1 + band.phase_error**2 * np.abs(terms).sum())
+            coupled[band.frequencies] = terms * trust[band.frequencies]
         likelihood = fft.irfft(coupled, 16 * size) * 8 * size  # of the axis at each 32nd of a column
         near = np.arange(32 * max(center - half / 4, 2), 32 * min(center + half / 4, columns - 3)).astype(int)
         peak = near[np.argmax(likelihood[near % len(likelihood)])]
@@ -63,7 +64,11 @@ def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) ->
     slope, curvature = -2 * frequency @ aligned.imag, 4 * frequency**2 @ aligned.real
     if curvature <= 0 or max(abs(center - previous), abs(slope) / curvature) > 0.5:
         return Seam(center, np.inf, 0)
-    return Seam(float(center + slope / curvature), curvature**-0.5, aligned.real.sum() / np.abs(coupled).sum())
+    # The slope's variance: what the noise predicts, and what the frequencies' disagreement shows.
+    variance = 4 * frequency**2 @ (trust * np.abs(coupled) + aligned.imag**2 * size / (2 * half))
+    return Seam(
+        float(center + slope / curvature), variance**0.5 / curvature, aligned.real.sum() / np.abs(coupled).sum()
+    )
 
 
 def _spectra(views: NDArray[Any], center: float, size: int) -> NDArray[Any]:

@@ -76,10 +76,31 @@ def test_low_dose_stripes_and_shuffled_views_do_not_move_it(name, degrees):
     assert abs(miss(geometry, values)) < 0.5
 
 
-def test_an_aligned_axis_stays_in_the_middle_and_one_a_third_of_a_pixel_off_does_not():
-    for center in (79.5, 79.8):
-        geometry = parallel(center=center)
-        assert abs(miss(geometry, project(geometry, OBJECTS["ellipses"]))) < (1e-9 if center == 79.5 else 0.1)
+@pytest.mark.parametrize("degrees", [HALF, FULL])
+@pytest.mark.parametrize("center", [79.5, 79.6, 79.8])
+def test_an_axis_near_the_middle_is_found_as_exactly_as_any(center, degrees):
+    geometry = parallel(degrees, center=center)
+    assert abs(miss(geometry, project(geometry, OBJECTS["ellipses"]))) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("beam", "degrees", "offset"),
+    [
+        ("parallel", np.arange(45) * 8.0, 0.4),
+        ("parallel", np.arange(20) * 9.0, 0.3),
+        ("parallel", np.arange(160.0), -0.08),
+        ("fan", np.arange(170.0), 0.3),
+    ],
+)
+def test_an_axis_that_the_data_hardly_fix_is_right_or_refused(beam, degrees, offset):
+    rng = np.random.default_rng(0)
+    for photons in (100, 300) * 3:
+        geometry = geometry_of(beam, degrees, (COLUMNS - 1) / 2 + offset * COLUMNS + rng.uniform(-1, 1))
+        values = noisy(line_integrals(geometry, phantom(0.8 * COLUMNS, rng)), photons, rng)
+        try:
+            assert abs(miss(geometry, values)) < 0.5
+        except ValueError as error:
+            assert "--center" in str(error)
 
 
 @pytest.mark.parametrize("degrees", [HALF, FULL])

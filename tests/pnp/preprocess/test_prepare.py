@@ -211,7 +211,11 @@ def test_htc2022_keeps_its_published_image(measured):
     sinogram = loadmat(measured / "htc2022" / "htc2022_ta_full.mat", simplify_cells=True)["CtDataFull"]["sinogram"]
     published = loadmat(measured / "htc2022" / "htc2022_ta_full_recon_fbp.mat")["reconFullFbp"][::-1]
     distances = {"source_to_axis": 410.66, "source_to_detector": 553.74, "pixel_size": 0.2}
-    result = corrected(pnp.Scan(projections=sinogram, angles=np.linspace(0, 2 * np.pi, 721), **distances))
+    scan = pnp.Scan(projections=sinogram, angles=np.linspace(0, 2 * np.pi, 721), **distances)
+    shadow = sinogram[:720].mean(0)  # over a full turn it is symmetric about the axis
+    edges = [np.interp(shadow.max() / 2, np.maximum.accumulate(at), range(560)) for at in (shadow, shadow[::-1])]
+    assert corrected(scan).center == pytest.approx((edges[0] + 559 - edges[1]) / 2, abs=0.05)
+    result = corrected(scan, center=279.5)  # as the published image assumes
     grid = pnp.Grid((1, 512, 512), 0.148322)
     (image,) = pnp.fbp(pnp.Absorption(result.geometry, grid), result.values)
     seen = np.hypot(grid.coordinates(1)[:, None], grid.coordinates(2)) < 41.3  # mm, the field of view

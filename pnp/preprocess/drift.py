@@ -40,7 +40,8 @@ def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:
     if views < 8 or columns < 32:
         return None
     contrast = np.ptp(sinogram.mean(0))
-    for half in sorted({max(columns // (2 * part), 2) for part in STRIPS}, reverse=True):
+    halves = sorted({max(columns // (2 * part), 2) for part in STRIPS}, reverse=True)
+    for half in halves:
         strip = sinogram[:, : 2 * half].astype(np.float64)
         level, rise = strip.mean(1), strip[:, half:].mean(1) - strip[:, :half].mean(1)
         noise = np.median(np.abs(np.diff(rise))) * 1.05  # of `rise`, and twice that of `level`
@@ -51,7 +52,8 @@ def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:
         stretch = columns / (2 * half)  # from a rise within the strip to the same slope over half the detector
         change = level[clear] - level[clear].mean()
         size = np.linalg.norm(change) + 1e-30
-        if abs(change @ rise[clear]) / size > max(4 * noise, 0.05 * size / stretch):
+        sigmas = 4 if half == halves[0] else 2  # where a wider strip held the object, a hint of it is enough
+        if abs(change @ rise[clear]) / size > max(sigmas * noise, 0.05 * size / stretch):
             continue
         pattern = np.median(np.abs(np.diff(strip.mean(0), 2))) * 0.6 * np.sqrt(2 / half)  # the flats' noise in `usual`
         doubt, offset = pattern + noise / np.sqrt(views), abs(np.median(level))
@@ -59,7 +61,8 @@ def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:
         if np.quantile(np.abs(level), 0.02) < AS_BRIGHT:
             air = abs(usual) < 4 * doubt + 1e-5 or (offset < AS_BRIGHT and abs(usual) * stretch < 0.05 * contrast)
         else:
-            air = (abs(usual) + doubt) * stretch < offset * (0.1 if offset < 0.3 else 0.01)
+            share = 0.1 if offset < 0.3 else 0.05 if abs(usual) < 3 * doubt else 0.01
+            air = (abs(usual) + doubt) * stretch < offset * share or (level.max() < 0 and abs(usual) < 3 * doubt)
         if air:
             return np.where(clear, level, np.nan), noise / 2
     return None

@@ -26,6 +26,10 @@ def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["aut
     dark = 0.0 if scan.darks is None else float(np.median(_levels(region.read(scan.darks, rows))))
     levels = np.zeros(0) if scan.flats is None else _levels(region.read(scan.flats, rows))
     lit = levels - dark > max(0.2 * np.quantile(levels - dark, 0.75), 0) if levels.size else levels > 0
+    if given in ("auto", "counts") and levels.size and 1 < levels.max() < dark / 2:
+        raise ValueError(
+            f"The darks, at {dark:.5g}, are brighter than the flats, at {levels.max():.5g}; swap --flats and --darks."
+        )
     kind: Kind = "counts"
     if given != "auto":
         kind = given

@@ -9,6 +9,7 @@ from scipy import ndimage
 Floats = NDArray[np.float32]
 
 LARGEST_COUNT = 1e15  # anything larger is a marker or damage, and its square would overflow
+UNLIT = 0.005  # of the beam in the row's brightest part
 
 
 def plausible(frames: NDArray[Any]) -> Floats:
@@ -20,7 +21,7 @@ def plausible(frames: NDArray[Any]) -> Floats:
 
 
 def mean_frame(frames: NDArray[Any]) -> tuple[Floats, Floats]:
-    """The mean and variance of (frame, row, column), leaving out bright spots and NaN. Rows are independent."""
+    """The mean and variance of (frame, row, column), without spots, NaN and odd frames. Rows are independent."""
     mean, variance = np.empty((2, *frames.shape[1:]), np.float32)
     for row in range(frames.shape[1]):
         lines = plausible(frames[:, row])
@@ -28,8 +29,10 @@ def mean_frame(frames: NDArray[Any]) -> tuple[Floats, Floats]:
         ranked = np.sort(lines, axis=0)
         middle = np.nan_to_num(ranked[(len(lines) - 1) // 2], posinf=0)
         excess = lines - middle
-        spread = np.quantile(np.nan_to_num(np.abs(excess[:, :: max(excess.size // 2048, 1)]), posinf=0), 0.9)
-        kept = excess <= 4 * float(spread) + 0.1 * np.abs(middle)
+        sizes = np.sort(np.nan_to_num(np.abs(excess[:, :: excess.shape[1] // 128 + 1]), posinf=0), axis=1)
+        rough = sizes[:, sizes.shape[1] * 9 // 10, None]  # of each frame
+        slack = 4 * np.sort(rough[:, 0])[len(rough) // 2]
+        kept = (np.abs(excess) <= slack + 0.1 * np.abs(middle)) & (rough <= slack + 0.05 * np.abs(middle).mean())
         count = kept.sum(0)
         excess[~kept] = 0
         shift = excess.sum(0) / np.maximum(count, 1)
@@ -47,11 +50,12 @@ def across_columns(image: NDArray[Any], size: int) -> NDArray[Any]:
 
 
 def dead_pixels(beam: Floats) -> NDArray[np.bool_]:
-    """Where a flat, less the dark, is not positive or is far from that of the pixels beside it."""
+    """Where a flat, less the dark, is not positive is far from the pixels beside it, or lies behind a slit."""
     beam = np.nan_to_num(beam)
     usual = across_columns(beam, 9)
     scatter = 6 * across_columns(np.abs(beam - usual), 31)
-    return (beam <= 0) | (beam < 0.25 * usual - scatter) | (beam > 2 * usual + scatter)
+    unlit = beam <= np.maximum(UNLIT * usual.max(-1, keepdims=True), 0)
+    return unlit | (beam < 0.25 * usual - scatter) | (beam > 2 * usual + scatter)
 
 
 def stuck_pixels(frames: NDArray[Any]) -> NDArray[np.bool_]:

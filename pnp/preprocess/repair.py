@@ -12,6 +12,7 @@ Floats = NDArray[np.float32]
 
 SPOT_ROWS = 3  # a bright feature that goes on for this many more rows is part of the object
 SPOT_COLUMNS = 4  # or for this many more columns
+CRACK_COLUMNS = 12  # a crack's shadow is sought this far to each side
 SPOT_SIGMAS = 5.0
 SPOT_CONTRAST = 0.1  # a spot is at least this much brighter than its surroundings
 DIM_PHOTONS = 10.0  # beside a sample this dim, no counts at all is a fair measurement
@@ -87,15 +88,8 @@ def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int
     if high <= 0 or not value > ratio * high + max(noise, high - low):
         return False
 
-    # A crack in line with the beam is a lower, wider bump in the adjacent views. With one row, nothing else tells it.
-    if rows == 1 and value < ratio and 6 <= column < columns - 6:
-        left = middle = right = 0.0
-        for j in (-1, 0, 1):
-            middle += before[row, column + j] + after[row, column + j]
-            left += before[row, column - 5 + j] + after[row, column - 5 + j]
-            right += before[row, column + 5 + j] + after[row, column + 5 + j]
-        if middle > ratio * left + noise and middle > ratio * right + noise:
-            return False
+    if rows == 1 and value < ratio and _is_crack(frame[0], before[0], after[0], column, value / high, noise):
+        return False  # with more rows, a crack is tall
 
     # A gap in the object is wide or tall.
     half, wide, tall = (value + high) / 2, 0, 0
@@ -114,6 +108,23 @@ def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int
         if frame[row, j] < low - noise:
             return value > 2 + noise + high
     return value > ratio + noise
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _is_crack(line: Floats, before: Floats, after: Floats, column: int, contrast: float, noise: float) -> bool:
+    """Whether the adjacent views show a bright sample spread out, as they do a crack that is in line with the beam."""
+    if 6 <= column < len(line) - 6:  # as a lower, wider bump
+        left = middle = right = 0.0
+        for j in (-1, 0, 1):
+            middle += before[column + j] + after[column + j]
+            left += before[column - 5 + j] + after[column - 5 + j]
+            right += before[column + 5 + j] + after[column + 5 + j]
+        if middle > (1 + SPOT_CONTRAST) * max(left, right) + noise:
+            return True
+    gained = 0.0  # or only in that they have as much matter in all
+    for j in range(max(column - CRACK_COLUMNS, 0), min(column + CRACK_COLUMNS + 1, len(line))):
+        gained += np.log(line[j] ** 2 / (before[j] * after[j])) / 2
+    return abs(gained) < 0.4 * np.log(contrast)
 
 
 def mark_dropouts(transmission: Floats, photon: Floats, floor: Floats) -> None:

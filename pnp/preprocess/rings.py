@@ -34,9 +34,11 @@ def repair_columns(values: Floats, weights: Floats, order: NDArray[np.intp], cen
         for row, column in zip(*np.nonzero(lone), strict=True):
             left, pixel, right = values[:, rows.start + row, column - 1 : column + 2].T
             between, offsets = (left + right) / 2, bump[:, row, column]
-            if np.count_nonzero(np.abs(pixel - between) > size[row, column] / 2) < max(len(values) / 6, 8):
-                continue  # a thin wire, caught in a few views
-            if offsets.std() < min(2 * rest[row, column], size[row, column] / 4):
+            steady = offsets.std() < min(2 * rest[row, column], size[row, column] / 4)
+            noise = 0 if steady else 2.7 * np.median(np.abs(np.diff((left - right)[order])))  # 3 sigma of one bump
+            if np.count_nonzero(np.abs(pixel - between) > max(size[row, column] / 2, noise)) < max(len(values) / 6, 8):
+                continue  # a thin wire or a crack, caught in a few views
+            if steady:
                 pixel -= np.median(offsets)
             else:
                 pixel[:], weights[:, rows.start + row, column] = between, 0

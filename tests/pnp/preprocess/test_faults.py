@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.pnp.preprocess.scans import DARK, FULL, OBJECTS, corrected, error, expose, parallel, project, scan_of
+from tests.pnp.preprocess.scans import DARK, FULL, OBJECTS, corrected, error, expose, parallel, project, rod, scan_of
 
 GEOMETRIES = {
     "half": parallel(),
@@ -23,10 +23,19 @@ def case(name="ellipses", geometry="half", seed=1):
 @pytest.mark.parametrize("name", OBJECTS)
 @pytest.mark.parametrize("seed", [None, 1])
 def test_clean_data_is_left_alone(name, geometry, seed):
-    grazing = seed and (name, geometry) == ("faint and wide", "offset")  # 0 to 6% at the edge passes for drift
     geometry, counts, truth = case(name, geometry, seed)
     values = corrected(scan_of(geometry, counts), center=geometry.center).values
-    assert error(geometry, values, truth) < (0.02 if grazing else 0.005)
+    assert error(geometry, values, truth) < 0.005
+
+
+@pytest.mark.parametrize(("views", "rows"), [(30, 1), (45, 2), (90, 1), (90, 4), (180, 1), (180, 4)])
+@pytest.mark.parametrize(("value", "width", "length"), [(0.02, 0.5, 50), (0.035, 0.5, 50), (0.01, 1, 55)])
+def test_a_crack_in_line_with_the_beam_is_no_spot_and_no_faulty_pixel(views, rows, value, width, length):
+    geometry = parallel(np.arange(views) * 180 / views, rows)
+    counts = expose(project(geometry, [rod(value, 2, 1, 60), rod(-value, 10.5, 0, width, length)]), seed=1)
+    result = corrected(scan_of(geometry, counts), center=geometry.center)
+    assert result.weights.all()
+    assert error(geometry, result.values, -np.log((counts - DARK) / 20000)) < 0.005
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
@@ -89,6 +98,40 @@ def test_spots_and_holes_in_flats_and_darks(frames):
     result = corrected(scan_of(geometry, counts, flats=flats, darks=darks))
     assert not result.weights[:, 0, 90].any()
     assert error(geometry, result.values, truth) < (0.02 if frames > 1 else 0.04)
+
+
+@pytest.mark.parametrize("fault", ["object in flats", "beam in darks", "hole in a flat", "shorter", "longer"])
+def test_odd_flats_and_darks_and_another_exposure_time(fault):
+    geometry, counts, truth = case()
+    flats, darks = expose(np.zeros((10, 1, 160)), seed=2), np.full((4, 1, 160), float(DARK))
+    usual = corrected(scan_of(geometry, counts, flats=flats, darks=darks)).values
+    if fault == "object in flats":
+        flats = np.concatenate([flats, counts[:2]])
+    elif fault == "beam in darks":
+        darks[0] = flats[0]
+    elif fault == "hole in a flat":
+        flats[3, 0, 70] = 0
+    else:
+        flats = DARK + (flats - DARK) * {"shorter": 0.5, "longer": 4}[fault]
+    values = corrected(scan_of(geometry, counts, flats=flats, darks=darks)).values
+    assert error(geometry, truth + values - usual, truth) < 0.005
+
+
+def test_swapped_flats_and_darks_are_refused():
+    geometry, counts, _ = case()
+    scan = scan_of(geometry, counts)
+    with pytest.raises(ValueError, match="brighter than the flats"):
+        corrected(scan_of(geometry, counts, flats=scan.darks, darks=scan.flats))
+
+
+def test_the_shadow_of_a_slit_gets_no_weight():
+    geometry, counts, truth = case()
+    scan, rng = scan_of(geometry, counts), np.random.default_rng(0)
+    for frames in (counts, scan.flats):
+        frames[..., :8] = DARK + rng.integers(1, 30, (len(frames), 1, 8))
+    result = corrected(scan)
+    assert not result.weights[..., :8].any()
+    assert error(geometry, result.values, truth) < 0.02
 
 
 @pytest.mark.parametrize("where", [np.s_[:, :, 90], np.s_[:, 2]])

@@ -132,20 +132,23 @@ def _transmission(scan: Scan, views: NDArray[np.intp], rows: slice, *most: int) 
 
 
 def check_order(frames: Frames) -> None:
-    """Refuse a stack whose mean changes much from view to view and hardly along another axis: each view sees all."""
-    if len(frames.shape) != 3 or frames.shape[0] < 16:
+    """Refuse a stack in which another axis is more like the views: along those, things move and the mean stays."""
+    if len(frames.shape) != 3 or frames.shape[0] < 2:
         return
     sample = np.asarray(frames[tuple(slice(None, None, max(count // 48, 1)) for count in frames.shape)], np.float64)
     sample = np.nan_to_num(sample, posinf=0, neginf=0)
     sample = np.clip(sample, *np.percentile(sample, (1, 99)))
-    spreads = [np.moveaxis(sample, axis, 0).mean((1, 2)) for axis in range(3)]
-    ramp = np.polyval(np.polyfit(range(len(sample)), spreads[0], 1), range(len(sample)))  # a beam that fades
-    changes = np.var(spreads[0] - ramp)
+    means = [np.moveaxis(sample, axis, 0).mean((1, 2)) for axis in range(3)]
+    ramp = np.polyval(np.polyfit(range(len(sample)), means[0], 1), range(len(sample)))  # a beam that fades
+    changes = np.var(means[0] - ramp) if len(sample) >= 16 else 0
     for axis in (1, 2):
-        if frames.shape[axis] < 16 or changes <= max(0.05 * sample.var(), 25 * spreads[axis].var()):
+        if frames.shape[axis] < 16:
             continue
         moving = np.moveaxis(sample - sample.mean(axis, keepdims=True), axis, 0)
-        if np.mean(moving[1:] * moving[:-1]) > 0.02 * sample.var():  # things move along it, unlike along a rod's rows
+        motion = np.mean(moving[1:] * moving[:-1])  # none along a rod's rows, and none from noise
+        uneven = changes > max(0.05 * sample.var(), 25 * means[axis].var())
+        alike = axis == 1 and means[1].var() < 0.15 * motion and sample.var(0).mean() < 0.2 * motion  # nearby slices
+        if motion > 0.02 * sample.var() and (uneven or alike):
             raise ValueError(
                 f"its {('rows', 'columns')[axis - 1]} look like the views, but the axes {frames.shape} must be (view, "
                 "row, column). State their order, whichever it is, as in --axes row,view,column or column,view."

@@ -77,8 +77,9 @@ class Tree:
             return None
         if spellings is None:
             return value
-        if not unit and value < 0.01:  # SI is Data Exchange's default, but larger bare numbers are often microns or keV
+        if not unit and value < 1e-3:  # SI is Data Exchange's default, but larger bare numbers are often mm, um or keV
             unit = "m" if spellings is units.MILLIMETRES else "J"
+            self.found.notes.append(f"{path} = {value:g} has no unit and was taken to be in {unit}.")
         if scale := units.factor(spellings, unit):
             return value * scale
         self.found.notes.append(f"{path} = {value:g} has no known unit and was not used.")

@@ -40,7 +40,7 @@ def explain(
     images = progression(network, noisy, sigma)
     errors = (images - (noisy if truth is None else truth)).square().mean((2, 3)).numpy()
     figure = Figure((18, 12.5), dpi=100, layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(3, 1))
+    top, bottom = figure.subfigures(2, height_ratios=(3, 1), squeeze=False).flat
     panels = top.subplots(SCALES, 2 + len(SHOWN_LAYERS))
     images, noisy = middle(images, SIDE), middle(noisy, SIDE)
     low, high = np.quantile(images[-1, -1], (0.005, 0.995))

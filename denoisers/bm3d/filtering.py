@@ -9,6 +9,7 @@ import numba
 import numpy as np
 
 from denoisers.bm3d.matching import PATCH, ROW, STEP, WINDOW, inline
+from pnp_runtime.kernels import cached
 from pnp_runtime.vectors import LANES, element, fma, iota, load, maximum, splat, store, total, where
 
 SIZE = PATCH * LANES
@@ -27,7 +28,8 @@ class Stage(NamedTuple):
     members: int  # in a group, at most
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@cached
+@numba.njit(nogil=True, error_model="numpy")
 def filter_groups(
     noisy: np.ndarray, pilot: np.ndarray, found: np.ndarray, counts: np.ndarray, stage: Stage, sums: np.ndarray
 ) -> None:

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from pnp_runtime import vectors as v
+from pnp_runtime.kernels import cached, inline
 from pnp_runtime.vectors import LANES, load, store
 
 PATCH = 8
@@ -19,10 +20,9 @@ _CANDIDATES = WINDOW * ROW
 _NUMBER_BITS = 2047
 _RUN = 8  # vectors of keys that share a leader
 
-inline = numba.njit(forceinline=True, _nrt=False)
 
-
-@numba.njit(nogil=True, cache=True)
+@cached
+@numba.njit(nogil=True)
 def match(image: np.ndarray, penalty: np.ndarray, found: np.ndarray, counts: np.ndarray) -> None:
     """Fill `found` (column, row, member) with candidate numbers, best first, and `counts` with how many there are.
 

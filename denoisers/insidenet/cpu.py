@@ -12,6 +12,7 @@ from numba import njit
 
 from denoisers.insidenet.layers import Layers
 from denoisers.insidenet.patches import SIZE
+from pnp_runtime.kernels import cached
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES, element, fma, load, maximum, minimum, reinterpret, scratch, splat, store
 
@@ -54,7 +55,8 @@ def _gate(value: Any, steepness: Any) -> Any:
     return value / (1 + reinterpret(reinterpret(series) + (reinterpret(rounded) << 23)))
 
 
-@njit(nogil=True, cache=True)
+@cached
+@njit(nogil=True)
 def _multiply(matrices: Any, layer: int, source: Any, target: Any) -> None:
     for out in range(0, PIXELS, 4):
         a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = splat(0.0)
@@ -73,7 +75,8 @@ def _multiply(matrices: Any, layer: int, source: Any, target: Any) -> None:
             store(target, out * BLOCK + index * LANES, value)
 
 
-@njit(nogil=True, cache=True)
+@cached
+@njit(nogil=True)
 def _gather(image: Any, row: int, first: int, count: int, window: Any, centred: Any) -> None:
     """Fill a block with `count` patches of one padded image, less their means."""
     for y in range(SIZE):
@@ -91,7 +94,8 @@ def _gather(image: Any, row: int, first: int, count: int, window: Any, centred: 
             store(centred, at, fma(total, -1 / PIXELS, load(centred, at)))
 
 
-@njit(nogil=True, cache=True)
+@cached
+@njit(nogil=True)
 def _through_layers(matrices: Any, steepness: Any, guiding: Any, centred: Any, guide: Any, result: Any) -> None:
     state = scratch(STATE, np.float32)
     _multiply(matrices, 0, centred, result)
@@ -111,7 +115,8 @@ def _through_layers(matrices: Any, steepness: Any, guiding: Any, centred: Any, g
         _multiply(matrices, layer + 1, state, result)
 
 
-@njit(nogil=True, cache=True)
+@cached
+@njit(nogil=True)
 def _band(
     image: int, start: int, matrices: Any, steepness: Any, guiding: Any,
     padded: Any, guide: Any, offsets: Any, rows: Any, columns: Any, out: Any,

@@ -148,7 +148,7 @@ class GatedINSIDEnet(INSIDEnet):
 def _inverse(matrices: torch.Tensor) -> torch.Tensor:
     """Of matrices whose singular values are at least 1."""
     if not (matrices.is_cuda and torch.cuda.is_current_stream_capturing()):
-        return torch.linalg.inv(matrices)  # type: ignore[no-any-return]
+        return torch.linalg.inv(matrices)
     # Training's CUDA graph cannot hold the library's solver. Newton's last step gives the exact gradient.
     inverse = matrices.detach().mT / matrices.detach().square().sum((-2, -1), keepdim=True)
     for given in [matrices.detach()] * 20 + [matrices]:

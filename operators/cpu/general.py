@@ -83,7 +83,7 @@ def projector(geometry: Geometry, grid: Grid) -> GeneralProjector:
     return GeneralProjector(geometry, grid)
 
 
-@kernel(fastmath={"contract"})
+@kernel
 def _integrate(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, image: Any) -> None:
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):
@@ -96,7 +96,7 @@ def _integrate(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, ima
             image[row, column] = total * walk.length
 
 
-@kernel(fastmath={"contract"})
+@kernel
 def _spread(rays: Any, sizes: Any, divergent: bool, box: Any, block: Any, image: Any) -> None:
     for row in range(image.shape[0]):
         for column in range(image.shape[1]):

@@ -28,7 +28,7 @@ def compare(
     if settings.method == "fbp":
         raise ValueError("FBP has no prior to compare, and is shown anyway; choose --method admm or pgd.")
     names = denoisers.replace(",", " ").split() or [settings.denoiser]
-    factors = strengths.replace(",", " ").split() or ([settings.strength] if denoisers else [0.5, 1, 2])
+    factors = strengths.replace(",", " ").split() or ([str(settings.strength)] if denoisers else ["0.5", "1", "2"])
     if len(names) * len(factors) > MOST_PANELS:
         raise ValueError(f"That makes {len(names) * len(factors)} panels, and the limit is {MOST_PANELS}.")
     trials = [

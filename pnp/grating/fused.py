@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pnp.grating.curves import MOMENTS, compare, describe, wrap
 from pnp.grating.reference import Reference
+from pnp_runtime.kernels import cached
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES, element, floor, fma, load, splat, sqrt, store, where
 
@@ -44,7 +45,8 @@ def fused_signals(counts: torch.Tensor, matrices: NDArray[np.float32], reference
     return torch.from_numpy(signals)[:, :-STAGGER].unflatten(1, (views, pixels))
 
 
-@numba.njit(nogil=True, cache=True)
+@cached
+@numba.njit(nogil=True)
 def _kernel(
     counts: Any, matrices: Any, curves: Any, before: Any, after: Any, share: Any, signals: Any, first: int, stop: int
 ) -> None:

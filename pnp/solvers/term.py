@@ -30,7 +30,7 @@ class DataTerm(ABC):
 
     @abstractmethod
     def safe_step(self, floor: float) -> Callable[[torch.Tensor], torch.Tensor]:
-        """A positive definite map from a gradient to a step. Its inverse is at least the Hessian, and at least `floor`."""
+        """A positive definite map from a gradient to a step. Its inverse is at least the Hessian and `floor`."""
 
     def volume(self, estimate: torch.Tensor) -> torch.Tensor:
         """The part of an estimate that the user asked for."""

@@ -33,7 +33,7 @@ def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:
 
 
 def filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """`values`, with those of no weight interpolated along their row, so that they leave no streaks in a first guess."""
+    """`values`, with those of no weight interpolated along their row, so that they leave no streaks in FBP."""
     gappy = weights.amin(-1) == 0
     if not gappy.any():
         return values

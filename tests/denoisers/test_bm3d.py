@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 import torch
@@ -40,7 +41,9 @@ def test_the_variances_are_those_of_simulated_noise():
     haar = np.array([[1, 1, 1, 1], [2**0.5, -(2**0.5), 0, 0], [1, 1, -1, -1], [0, 0, 2**0.5, -(2**0.5)]]) / 2
     stage, variances = stages(blur**2)[1], np.empty((4, 8, LANES), np.float32)
     codes = (corners @ (SPAN, 1)).astype(np.int32)
-    _haar_variances(codes, 4, stage.covariances, stage.slots, np.empty(16, np.int32), variances)
+    numba.njit(lambda *given: _haar_variances(*given))(
+        codes, 4, stage.covariances, stage.slots, np.empty(16, np.int32), variances
+    )
     simulated = np.tensordot(haar, patches, 1).var(1) / noise.var()
     np.testing.assert_allclose(variances[..., :8], simulated, rtol=0.12, atol=1e-4)
 

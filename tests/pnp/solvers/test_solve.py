@@ -164,7 +164,7 @@ def test_an_object_wider_than_the_detector_has_no_bright_rim():
     A = operator()
     volume = pnp.admm(A, shapes.projections(A, [(0.02, (0, 0, 0), (42, 42, np.inf))])).volume
     seen = shapes.radii(A.grid, (1, (0, 0, 0), (31, 31, np.inf))) < 1
-    assert 0.017 < volume[seen].min() and volume[seen].max() < 0.023
+    assert volume[seen].min() > 0.017 and volume[seen].max() < 0.023
 
 
 def test_tensors_give_tensors_with_gradients_and_a_callback_can_stop():

@@ -1,0 +1,25 @@
+"""The fused Triton kernel in Triton's interpreter. On a GPU, test_insidenet.py runs the compiled one."""
+
+import os
+
+import pytest
+import torch
+
+from denoisers.insidenet import patches
+from denoisers.insidenet.layers import Level, removed
+from denoisers.insidenet.model import GatedINSIDEnet, NonexpansiveINSIDEnet
+
+if torch.cuda.is_available():
+    pytest.skip("the compiled kernel is tested", allow_module_level=True)
+os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+gpu = pytest.importorskip("denoisers.insidenet.gpu")
+
+
+@pytest.mark.parametrize("kind", [NonexpansiveINSIDEnet, GatedINSIDEnet])
+def test_it_gives_what_torch_does(kind):
+    torch.manual_seed(0)
+    image, guide = 3 * torch.randn(2, 2, 19, 14)
+    level = Level(image.shape, patches.pad(image), patches.pad(guide), torch.randn(2, 10, 7))
+    for layers, *_ in kind().requires_grad_(False).layers():
+        result = gpu.removed(layers, *level[1:], patches.shares(19, "cpu"), patches.shares(14, "cpu"))
+        torch.testing.assert_close(patches.fold(result, image.shape), removed(layers, level), atol=1e-4, rtol=0)

@@ -12,6 +12,7 @@ import torch
 from torch.nn.functional import pad
 
 from denoisers.base import Denoiser
+from pnp_runtime.kernels import cached
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES, fma, iota, load, maximum, sqrt, store, where
 

@@ -43,7 +43,8 @@ def speed() -> None:
     rate = 2 * 2048**3 / 1e9 / best_time(lambda: matrix @ matrix)
     print(f"NumPy's float32 matmul: {rate:.0f} GFLOP/s. Working memory: at most {(peak - before) / 1e6:.0f} MB.")
     for name, taken in seconds.items():
-        print(f"| {name} | {taken:.2f} s | {GFLOP / taken / rate:.0%} |")
+        work = GFLOP * (21 / 11 if "prior" in name else 1)  # the guide takes ten more products
+        print(f"| {name} | {taken:.2f} s | {work:.0f} | {work / taken / rate:.0%} |")
 
 
 def general() -> None:

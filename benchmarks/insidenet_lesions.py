@@ -40,7 +40,9 @@ class _Trial:
     """A slice with lesions added wherever fat or gland is uniform. FBP is linear, so they add to the noisy slice."""
 
     def __init__(self, case: Case) -> None:
-        uniform = [ndimage.minimum_filter(tissue, 2 * (REACH - 4) + 1) for tissue in (case.fat, case.gland)]
+        uniform = [
+            ndimage.minimum_filter(tissue, 2 * (REACH - 4) + 1, mode="constant") for tissue in (case.fat, case.gland)
+        ]
         self.sites = SPACING * np.argwhere((uniform[0] | uniform[1])[::SPACING, ::SPACING])
         self.level = np.random.default_rng(0).permutation(len(self.sites)) % len(CONTRASTS)
         added = np.zeros_like(case.truth)

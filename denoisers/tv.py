@@ -83,7 +83,8 @@ def _change(image: np.ndarray, momenta: np.ndarray, bands: int) -> np.ndarray:
     return np.diff(state[:, _DUAL, inside], axis=0) + np.diff(state[1:, _DUAL + 1, LANES - 1 : inside.stop], axis=1)
 
 
-@numba.njit(nogil=True, cache=True)
+@cached
+@numba.njit(nogil=True)
 def _iterate(state: np.ndarray, columns: int, momenta: np.ndarray) -> None:
     """One pass down the rows for each step, with the primal image kept for two rows only."""
     rows, fields, width = state.shape

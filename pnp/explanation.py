@@ -24,9 +24,9 @@ def example() -> tuple[torch.Tensor, torch.Tensor | None]:
     return noisy[0], clean[0]
 
 
-def middle_slices(images: Path, truth: Path | None) -> tuple[torch.Tensor, torch.Tensor | None]:
+def middle_slices(images: Path, truth: Path | None, select: str | None) -> tuple[torch.Tensor, torch.Tensor | None]:
     """The middle of the middle slice in each file."""
-    stacks = [read_stack(path).slices for path in (images, truth) if path is not None]
+    stacks = [read_stack(path, select).slices for path in (images, truth) if path is not None]
     if stacks[0].shape != stacks[-1].shape:
         raise ValueError(f"{images} is shaped {stacks[0].shape} and {truth} {stacks[-1].shape}; they must match.")
     parts = [as_tensor(middle(stack[len(stack) // 2], 3 * SIDE)).nan_to_num(0, 0, 0) for stack in stacks]

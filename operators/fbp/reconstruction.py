@@ -16,6 +16,7 @@ from operators.fbp.truncation import SHADOWS, fit_shadows, probed_columns
 from operators.geometry import CircularGeometry, DivergentBeam
 from operators.grid import Grid
 from operators.interop import as_operator, in_view_order
+from operators.linear import Operator
 from operators.phase import DifferentialPhase
 from pnp_runtime.arrays import Array, like
 
@@ -42,14 +43,17 @@ def fbp(A: Any, y: Array, window: str = "ramp") -> Array:
         raise ValueError(f"There is no window {window!r}; choose {', '.join(WINDOWS)}.")
     given = A.as_projections(y)
     projections = given.reshape(-1, *A.geometry.shape)
-    if isinstance(A, DifferentialPhase):
-        stage: _Filtering = _PhaseFiltering(A.geometry, A.grid, window, projections, 1 / A.sensitivity)
-    else:
-        stage = _Filtering(A.geometry, A.grid, window, projections, A.geometry.magnification / A.geometry.pixel_size[1])
-    volume = _backproject(stage, A.grid, projections)
+    volume = _backproject(filtering(A, A.geometry, window, projections), A.grid, projections)
     if not volume.sum().isfinite() and (bad := int((~given.isfinite()).sum())):
         raise ValueError(f"{bad} of the projections' values are NaN or infinite; fill them in before FBP.")
     return like(volume.reshape(*given.shape[:-3], *A.grid.shape), y)
+
+
+def filtering(A: Operator, geometry: CircularGeometry, window: str, projections: torch.Tensor) -> "_Filtering":
+    """The first half of FBP for `A`, whose geometry this is."""
+    if isinstance(A, DifferentialPhase):
+        return _PhaseFiltering(geometry, A.grid, window, projections, 1 / A.sensitivity)
+    return _Filtering(geometry, A.grid, window, projections, geometry.magnification / geometry.pixel_size[1])
 
 
 class _Filtering:

@@ -5,13 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pnp.cli.flags import Output, Overwrite, with_settings
+from pnp.cli.flags import Output, Overwrite, Select, with_settings
 from pnp.config.denoising import DenoisingOptions
-
-Select = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="Among several: the HDF5 dataset, TIFF name pattern or DICOM series number."),
-]
 
 
 @with_settings(DenoisingOptions)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pnp.cli.denoise import Select
-from pnp.cli.flags import Overwrite
+from pnp.cli.flags import Overwrite, Select
 
 _BOX = "Y0:Y1,X0:X1"
 

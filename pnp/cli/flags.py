@@ -13,6 +13,10 @@ from pnp.config.options import Options
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="Where to write the result.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")]
+Select = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Among several: the HDF5 dataset, TIFF name pattern or DICOM series number."),
+]
 
 
 def with_settings(model: type[Options]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -5,8 +5,8 @@ from pydantic import ByteSize, Field
 from pnp.config.options import Options
 
 
-class DenoisingOptions(Options):
-    """How `pnp denoise` treats each slice."""
+class DenoiserOptions(Options):
+    """The denoiser, and the noise that it removes."""
 
     denoiser: str = Field(default="insidenet", title="NAME")
     """insidenet, insidenet-gated, unet, bm3d, tv, or one that another package registers."""
@@ -16,6 +16,10 @@ class DenoisingOptions(Options):
 
     sigma: float | None = Field(default=None, ge=0)
     """The noise's standard deviation, in the images' own unit. Estimated for each slice by default."""
+
+
+class DenoisingOptions(DenoiserOptions):
+    """How `pnp denoise` treats each slice."""
 
     memory: ByteSize | None = Field(default=None, gt=0, title="2GB", exclude=True)  # of this machine, so not stored
     """The most memory for the whole process. By default, most of what is free."""

@@ -26,6 +26,8 @@ class DataOptions(Options):
     """Your own noisy slices, in place of simulated data."""
     clean: Path | None = Field(default=None, title="IMAGES")
     """Their clean counterparts."""
+    select: str | None = Field(default=None, title="NAME")
+    """Where those hold several: the HDF5 dataset, TIFF name pattern or DICOM series number."""
 
     @model_validator(mode="after")
     def _paired(self) -> Self:

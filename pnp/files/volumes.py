@@ -24,7 +24,7 @@ CLASSIC_TIFF_BYTES = 2**32 - 2**25  # 32-bit offsets, less room for the page hea
 
 
 @dataclass(frozen=True)
-class _Header:
+class Header:
     shape: tuple[int, ...]
     voxel_size: tuple[float, ...]
     length_unit: str
@@ -50,7 +50,7 @@ def volume_writer(
     check_output(path, (), overwrite=True)
     sizes = lengths("voxel_size", voxel_size, 3)
     facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
-    header = _Header(tuple(map(int, shape)), sizes, length_unit, {k: v for k, v in facts.items() if v is not None})
+    header = Header(tuple(map(int, shape)), sizes, length_unit, {k: v for k, v in facts.items() if v is not None})
     needed, free = 4 * math.prod(header.shape), shutil.disk_usage(path.resolve().parent).free
     if needed > free:
         raise OSError(f"{path} needs {needed / 1e6:.0f} MB, but its disk has {free / 1e6:.0f} MB free.")
@@ -65,7 +65,7 @@ def volume_writer(
         written += len(values)
 
     with atomic(path) as temporary, temporary.open("w+b") as file:
-        file.seek(_STARTS[path.suffix.lower()](file, header))
+        file.seek(STARTS[path.suffix.lower()](file, header))
         yield write
         if written < header.shape[0]:
             raise ValueError(f"{path} was not written: only {written} of its {header.shape[0]} slices were given.")
@@ -84,7 +84,7 @@ def stored_config(path: Path) -> str:
 # Each of these writes all but the values, and returns the offset at which they belong.
 
 
-def _start_hdf5(file: io.BufferedRandom, header: _Header) -> int:
+def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:
     allocate = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     allocate.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with h5py.File(file, "w") as root:
@@ -104,7 +104,7 @@ def _start_hdf5(file: io.BufferedRandom, header: _Header) -> int:
         return int(volume.id.get_offset())
 
 
-def _start_tiff(file: io.BufferedRandom, header: _Header) -> int:
+def _start_tiff(file: io.BufferedRandom, header: Header) -> int:
     depth, height, width = header.voxel_size
     info = "\n".join(f"{key} = {value}" for key, value in header.facts.items())
     metadata: dict[str, Any] = {"axes": "ZYX"}
@@ -129,9 +129,9 @@ def _start_tiff(file: io.BufferedRandom, header: _Header) -> int:
     return place[0]
 
 
-def _start_npy(file: io.BufferedRandom, header: _Header) -> int:
+def _start_npy(file: io.BufferedRandom, header: Header) -> int:
     np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": header.shape})
     return file.tell()
 
 
-_STARTS = {".h5": _start_hdf5, ".hdf5": _start_hdf5, ".tif": _start_tiff, ".tiff": _start_tiff, ".npy": _start_npy}
+STARTS = {".h5": _start_hdf5, ".hdf5": _start_hdf5, ".tif": _start_tiff, ".tiff": _start_tiff, ".npy": _start_npy}

@@ -29,6 +29,7 @@ class Reconstruction:
     """A volume, and all that is known about it."""
 
     volume: Any  # float32 (z, y, x) in `units`: an array, or from `reconstruct_to` the file's, read as it is indexed
+    units: str  # "1/mm" or "1/pixel"; for phase, "relative" where no sensitivity is known
     grid: Grid
     center: float  # in the file's own columns
     length_unit: str  # "mm", or "pixel" where no pixel size is known
@@ -36,10 +37,6 @@ class Reconstruction:
     fbp_slice: NDArray[np.float32]  # the middle slice by FBP, to compare with
     history: list[Iteration] = field(default_factory=list)
     notes: tuple[str, ...] = ()  # what was found, assumed and repaired
-
-    @property
-    def units(self) -> str:
-        return f"1/{self.length_unit}"
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the volume as .h5, .tif or .npy."""
@@ -58,7 +55,7 @@ def reconstruct(scan: Scan, config: Config | None = None, callback: Callback | N
     scan, config = completed(scan, config or Config())
     with workers(config) as pool, tempfile.TemporaryDirectory(prefix="pnp-") as folder:
         run = Run.settle(scan, config, pool, Workspace(Path(folder)), lambda *_: None, callback)
-        result = _described(run)
+        result = _described(run, scan)
         return _filled(result, run, np.empty(result.grid.shape, np.float32))
 
 
@@ -81,7 +78,7 @@ def reconstruct_to(
         if space.done and config.save_pre_weights and config.save_pre_weights.exists():  # the run before saved them
             config = config.model_copy(update={"save_pre_weights": None})
         run = Run.settle(scan, config, pool, space, progress, callback)
-        result = _described(run)
+        result = _described(run, scan)
         sink = begin_volume(space, path.suffix, result.grid.shape, **result._facts())
         result = _filled(result, run, sink)
         files.check_output(path, scan.sources, overwrite)  # hours may have passed
@@ -90,11 +87,15 @@ def reconstruct_to(
     return replace(result, volume=LazyFrames(volume.shape, volume.dtype, volume.__getitem__))
 
 
-def _described(run: Run) -> Reconstruction:
+def _described(run: Run, scan: Scan) -> Reconstruction:
     """All but the values."""
     job, region = run.job, run.job.region
+    units = f"1/{region.length_unit}"
+    if len(scan.projections.shape) == 4 and job.config.signal in (None, "phase"):  # the pixel size cancels
+        units = "1/mm" if job.config.sensitivity or scan.sensitivity else "relative"
     return Reconstruction(
         volume=None,
+        units=units,
         grid=job.grid(job.slices),
         center=region.center,
         length_unit=region.length_unit,

@@ -45,7 +45,7 @@ class LeastSquares(DataTerm):
         if not self._A.exact_adjoint(values.device):
             self.doubt = "the operator's transpose is not exact"
 
-        scales = strength.noise_scales(values, self._weights, planar=len(self.axes) == 2)
+        scales, unevenness = strength.statistics(values, self._weights, planar=len(self.axes) == 2)
         if isinstance(asked, DifferentialPhase):
             self._weights = weighting.without_grazing_rays(values, self._weights, scales.transpose(-3, -2))
         self.close /= strength.sluggishness(asked)
@@ -60,7 +60,7 @@ class LeastSquares(DataTerm):
                 self._descend(torch.zeros_like(self._x), 0.05)
         misfit = self.volume(self._model.inverse(1.0)(self._slope.detach()))
         self.roughness = self.rms(misfit)
-        self.noise = strength.sigma(asked, noise, self.rms(_fine_detail(misfit)))
+        self.noise = strength.sigma(asked, noise, self.rms(_fine_detail(misfit)), unevenness)
         if start is not None:
             first = self._x.clone()
             first[self._asked] = asked.as_volumes(start).to(first.device)

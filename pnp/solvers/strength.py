@@ -29,26 +29,33 @@ def sluggishness(A: Operator) -> float:
     return 4 if isinstance(A, DifferentialPhase) else 1  # there it is the low frequencies
 
 
-def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor) -> torch.Tensor:
+def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor, unevenness: torch.Tensor) -> torch.Tensor:
     """The prior's sigma, from the noise in the gradient and the size of the fine detail by which FBP misses the data.
 
     The misfit keeps the solver from fitting the voxels' own error where there is little noise. With few views it is
     mostly streaks, and smoothing costs more, so both count less.
     """
-    if isinstance(A, DifferentialPhase):  # whose noise lies at low frequencies, and whose derivative adds to the misfit
-        return torch.hypot(1.1 * noise, 3 * density(A) * misfit)
-    return torch.hypot(density(A) ** 0.45 * noise, 1.2 * density(A) * misfit)
+    if not isinstance(A, DifferentialPhase):
+        return torch.hypot(density(A) ** 0.45 * noise, 1.2 * density(A) * misfit)
+    # FBP takes the noise of bad grating regions at full weight. That is in the misfit, but the solver is free of it.
+    misfit = (misfit**2 - (0.3 * noise) ** 2 * (unevenness - 1)).clamp(min=0).sqrt()
+    return torch.hypot(1.2 * noise, 3 * density(A) * misfit)
 
 
-def noise_scales(values: torch.Tensor, weights: torch.Tensor, planar: bool) -> torch.Tensor:
-    """For each problem, the s in variance = s**2 / weight, shaped (..., z or 1, 1, 1)."""
+def statistics(values: torch.Tensor, weights: torch.Tensor, planar: bool) -> tuple[torch.Tensor, ...]:
+    """For each problem, the s in variance = s**2 / weight, and mean(weight) x mean(1 / weight); (..., z or 1, 1, 1)."""
     if planar:
         values, weights = (each.transpose(-3, -2)[..., None, :] for each in (values, weights))
     sample = slice(None, None, max(1, values.shape[-2] // 8))
     rows = (each[..., sample, :].detach().cpu().numpy() for each in (values, weights))
     problems = zip(*(each.reshape(-1, *each.shape[-3:]) for each in rows), strict=True)
-    scales = values.new_tensor([_noise_scale(*problem) for problem in problems])
-    return scales.reshape(*values.shape[: -4 if planar else -3], -1, 1, 1)
+    found = values.new_tensor([(_noise_scale(*problem), _unevenness(problem[1])) for problem in problems])
+    return found.reshape(*values.shape[: -4 if planar else -3], -1, 1, 1, 2).unbind(-1)
+
+
+def _unevenness(weights: Any) -> float:
+    used = weights[weights > 0]
+    return float(np.mean(1 / np.maximum(used / used.mean(), 1e-3))) if used.size else 1.0
 
 
 def _noise_scale(values: Any, weights: Any) -> float:

@@ -13,7 +13,7 @@ from pnp_runtime.arrays import as_tensor
 # No ray counts more than this many typical rays through the object. Those that graze or miss it have little noise,
 # so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
 MOST = 2.0
-GRAZING = 0.1  # the voxels' error in a differential phase, as a share of its second difference along the row
+GRAZING = 0.16  # the voxels' error in a differential phase, as a share of its second difference along the row
 
 
 def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:

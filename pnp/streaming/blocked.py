@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from operators.fbp.interpolation import Interpolation, grid_radius
-from operators.fbp.reconstruction import CPU_BLOCK, _Filtering, _PhaseFiltering
+from operators.fbp.reconstruction import CPU_BLOCK, filtering
 from operators.geometry import ConeBeam, Geometry
 from operators.grid import Grid
 from operators.linear import Operator
@@ -85,10 +85,7 @@ def fdk(A: Operator, values: DiskArray, window: str, room: int, device: torch.de
     """`fbp(A, values, window)`, reading only the rows that see `A.grid`."""
     A, rows = _on_its_rows(A)
     geometry, given = _cone(A), _Rows(values, rows, device)
-    kind, scale = _Filtering, geometry.magnification / geometry.pixel_size[1]
-    if isinstance(A, DifferentialPhase):
-        kind, scale = _PhaseFiltering, 1 / A.sensitivity
-    stage = kind(geometry, A.grid, window, given, scale)  # type: ignore[arg-type]
+    stage = filtering(A, geometry, window, given)  # type: ignore[arg-type]
     volume, frame = torch.zeros(A.grid.shape, device=device), stage.geometry.detector_shape
     for views, part in _view_groups(stage.geometry, room):
         filtered = volume.new_empty(part.shape)

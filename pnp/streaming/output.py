@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pnp.config.options import FORMAT_VERSION
-from pnp.files.volumes import _STARTS, _Header
+from pnp.files.volumes import STARTS, Header
 from pnp.streaming.disk import DiskArray
 from pnp.streaming.workspace import Workspace
 
@@ -17,5 +17,5 @@ def begin_volume(
     if "slices" not in space.done:
         known = {name: fact for name, fact in facts.items() if fact is not None} | {"format_version": FORMAT_VERSION}
         with path.open("w+b") as file:
-            space.done["offset"] = _STARTS[suffix.lower()](file, _Header(shape, tuple(voxel_size), length_unit, known))
+            space.done["offset"] = STARTS[suffix.lower()](file, Header(shape, tuple(voxel_size), length_unit, known))
     return DiskArray(path, shape, offset=space.done["offset"])

@@ -14,7 +14,7 @@ SMALLEST = 16  # pixels a side
 def read_pairs(settings: Training, most_pixels: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The noisy and the clean (slice, y, x) that the settings name."""
     assert settings.noisy is not None and settings.clean is not None
-    noisy, clean = read_stack(settings.noisy).slices, read_stack(settings.clean).slices
+    noisy, clean = (read_stack(path, settings.select).slices for path in (settings.noisy, settings.clean))
     if noisy.shape != clean.shape:
         raise ValueError(
             f"{settings.noisy} is shaped {noisy.shape} and {settings.clean} {clean.shape}; they must match."

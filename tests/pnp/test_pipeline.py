@@ -101,3 +101,16 @@ def test_too_little_memory_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(Job, "slab", None)
     with pytest.raises(ValueError, match=r"needs at least [\d.]+ [MG]B of memory, more than --memory 50 MB"):
         run(rods(), memory="50MB")
+
+
+@pytest.mark.parametrize(
+    ("unknown", "signal", "units"),
+    [("pixel_size", "phase", "1/mm"), ("pixel_size", "absorption", "1/pixel"), ("sensitivity", "phase", "relative")],
+)
+def test_the_unit_of_phase_comes_from_the_sensitivity(unknown, signal, units):
+    simulated = pnp.simulate(pnp.Simulation(size=48, slices=1, views=90, noise=False))
+    result = pnp.reconstruct(replace(simulated.scan, **{unknown: None}), pnp.Config(method="fbp", signal=signal))
+    assert result.units == units
+    if units == "1/mm":
+        known = pnp.reconstruct(simulated.scan, pnp.Config(method="fbp"))
+        np.testing.assert_allclose(result.volume, known.volume, atol=1e-3 * known.volume.max())

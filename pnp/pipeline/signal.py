@@ -1,9 +1,10 @@
 """The measurements of any slices, whatever the kind of scan."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from functools import cache, partial
+from typing import Any, Self
 
+import numpy as np
 import torch
 
 from denoisers.base import Denoiser
@@ -34,6 +35,31 @@ class Signal:
         return self.found.notes if self.pre is None else (*self.found.notes, self.pre.note)
 
     def measure(self, slices: range, device: torch.device) -> Measurements:
+        """A dead row takes the values and weights of the nearest live ones, or its slice would come out empty."""
+        measured, region = self._as_found(slices, device), self.found.region
+        dead = set(np.flatnonzero(~measured.weights.any((0, 2))).tolist())
+        if not dead or isinstance(self.found, OneShot):
+            return measured
+        first, count = region.rows_for(slices).start // region.binning[0], len(region.rows) // region.binning[0]
+
+        @cache
+        def live(row: int) -> list[tuple[Any, Any]]:
+            """The row's values and weights, if it has any. It may lie outside the slab."""
+            if row in dead or not 0 <= first + row < count:
+                return []
+            if 0 <= row < measured.values.shape[1]:
+                return [(measured.values[:, row], measured.weights[:, row])]
+            other = self.by_rows()._as_found(range(first + row, first + row + 1), device)
+            return [(other.values[:, 0], other.weights[:, 0])] if other.weights.any() else []
+
+        for row in dead:
+            for distance in range(1, BRIDGE + 1):
+                if nearest := live(row - distance) + live(row + distance):
+                    measured.values[:, row], measured.weights[:, row] = np.mean(nearest, 0)
+                    break
+        return measured
+
+    def _as_found(self, slices: range, device: torch.device) -> Measurements:
         """With `pre`, the weights stay the raw counts': smoothing adds no information."""
         found, pre = self.found, self.pre and replace(self.pre, device=device)
         if isinstance(found, preprocess.Survey):

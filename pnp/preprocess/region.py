@@ -86,6 +86,10 @@ class Region:
             return sum((array[:, i::tall, j::wide] for i in range(tall) for j in range(wide)), zero)
 
         measured = weights > 0
+        live = measured.any((0, 2)).reshape(-1, tall)
+        if not live.all():  # a dead row may be blank, so it is left out of a square that has a live one
+            live |= ~live.any(1, keepdims=True)
+            values = values * (live / live.mean(1, keepdims=True)).astype(np.float32).reshape(-1, 1)
         variance = total(np.divide(1, weights, out=np.zeros_like(weights), where=measured))
         weight = np.divide(total(measured) ** 2, variance, out=np.zeros_like(variance), where=variance > 0)
         return total(values) / (tall * wide), weight

@@ -69,6 +69,26 @@ def test_a_range_of_slices_is_that_part_of_the_whole():
     assert_same(part.fbp_slice, run(rods(), **FBP).volume[7])
 
 
+@pytest.mark.parametrize(
+    ("kind", "beam", "settings"),
+    [
+        ("absorption", "parallel", TV),
+        ("absorption", "cone", TV),
+        ("stepping", "parallel", FBP),
+        ("stepping", "parallel", FBP | {"binning": 2, "voxel_size": 3.6}),
+    ],
+)
+def test_dead_rows_leave_no_empty_slices(kind, beam, settings, monkeypatch):
+    scan = pnp.simulate(pnp.Simulation(**GRATING, scan=kind, beam=beam)).scan
+    counts, flats = scan.projections.copy(), scan.flats.copy()
+    counts[..., 3:5, :] = flats[..., 3:5, :] = 0
+    faulty = replace(scan, projections=counts, flats=flats)
+    good, whole = run(scan, **settings).volume, run(faulty, **settings).volume
+    np.testing.assert_allclose(*(each[:, 10:22, 10:22].mean((1, 2)) for each in (whole, good)), rtol=0.05)
+    cramp(monkeypatch)
+    assert_same(run(faulty, **settings).volume, whole)
+
+
 def test_a_slab_of_dead_rows_does_not_stop_the_run(monkeypatch):
     counts, flats = rods().projections.copy(), rods().flats.copy()
     counts[:, :5] = flats[:, :5] = 0

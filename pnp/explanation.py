@@ -42,16 +42,16 @@ def explain(
     figure = Figure((18, 12.5), dpi=100, layout="constrained")
     top, bottom = figure.subfigures(2, height_ratios=(3, 1), squeeze=False).flat
     panels = top.subplots(SCALES, 2 + len(SHOWN_LAYERS))
-    images, noisy = middle(images, SIDE), middle(noisy, SIDE)
-    low, high = np.quantile(images[-1, -1], (0.005, 0.995))
+    shown_images, before = middle(images, SIDE).numpy(), middle(noisy, SIDE).numpy()
+    low, high = np.quantile(shown_images[-1, -1], (0.005, 0.995))
     grey = {"cmap": "gray", "vmin": low - sigma, "vmax": high + sigma}
     filters = network.transforms().detach().reshape(SCALES, LAYERS, 8, 8, 8, 8)
     for scale, row in enumerate(panels):
         tiles = torch.nn.functional.pad(filters[scale, 0], (0, 1, 0, 1), value=torch.nan)
-        row[0].imshow(tiles.transpose(1, 2).reshape(72, 72), "RdBu_r", vmin=-0.3, vmax=0.3)
-        row[1].imshow(images[scale - 1, -1] if scale else noisy, **grey)
+        row[0].imshow(tiles.transpose(1, 2).reshape(72, 72).numpy(), "RdBu_r", vmin=-0.3, vmax=0.3)
+        row[1].imshow(shown_images[scale - 1, -1] if scale else before, **grey)
         for panel, layer in zip(row[2:], SHOWN_LAYERS, strict=True):
-            panel.imshow(images[scale, layer], **grey)
+            panel.imshow(shown_images[scale, layer], **grey)
         titles = [f"scale {scale}: filters of layer 1", "before", *(f"after layer {n + 1}" for n in SHOWN_LAYERS)]
         for panel, title in zip(row, titles, strict=True):
             panel.set_axis_off()

@@ -38,11 +38,11 @@ def test_corrections_times_weights_are_the_gradient_of_the_poisson_likelihood():
 
 def test_one_shot_is_within_2_db_of_five_steps_at_the_same_dose():
     stepped = simulated(scan="stepping", photons=1000)
-    result, measurements = one_shot(simulated().scan, TV)
+    result, measurements = one_shot(simulated().scan)
     assert not result.assured
     for volume, signal in zip(result.volume, measurements, strict=True):
         truth = stepped.truth.volumes[signal].numpy()
-        five = pnp.reconstruct(stepped.scan, TV.model_copy(update={"signal": signal})).volume
+        five = pnp.reconstruct(stepped.scan, pnp.Config(signal=signal)).volume
         assert psnr(volume, truth) > psnr(five, truth) - 2
         assert level(volume, truth) == pytest.approx(1, abs=0.03)
 

@@ -47,7 +47,7 @@ class LeastSquares(DataTerm):
 
         scales, unevenness = strength.statistics(values, self._weights, planar=len(self.axes) == 2)
         if isinstance(asked, DifferentialPhase):
-            self._weights = weighting.without_grazing_rays(values, self._weights, scales.transpose(-3, -2))
+            self._weights = weighting.without_grazing_rays(asked, values, self._weights, scales.transpose(-3, -2))
         self.close /= strength.sluggishness(asked)
         noise = scales * self._calibrate().sqrt()
         self._calls, self._steps = 0, 1 if strength.density(asked) > 0.5 else SPARSE_STEPS

@@ -46,14 +46,19 @@ def filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     return values.index_put((gappy,), between)
 
 
-def without_grazing_rays(phase: torch.Tensor, weights: torch.Tensor, noise_scale: torch.Tensor) -> torch.Tensor:
+def without_grazing_rays(
+    A: DifferentialPhase, phase: torch.Tensor, weights: torch.Tensor, noise_scale: torch.Tensor
+) -> torch.Tensor:
     """Lower weights where a ray grazes an edge. Voxels cannot model that spike, and fitting it makes the edge ring."""
     if phase.shape[-1] < 3:
         return weights
     bends = pad(phase.detach().diff(2).square_(), (1, 1))
     excess = ratio(bends.mul_(weights), noise_scale**2 + 1e-4 * bends.amax((-3, -1), keepdim=True))
     excess = excess.sub_(9 * 6).clamp_(min=0)  # beyond 3 standard deviations of a second difference of noise
-    excess = pad(excess, (1, 1)).unfold(-1, 3, 1).mean(-1)
+    # The model spreads the spike over two voxels. Trusting the rays within them would lower all values inside.
+    voxel = max(A.grid.voxel_size[1:]) * A.geometry.magnification / A.geometry.pixel_size[1]  # in pixels
+    reach = max(1, round(2 * voxel) - 1)
+    excess = pad(excess, (reach, reach)).unfold(-1, 2 * reach + 1, 1).mean(-1)
     return weights / excess.mul_(GRAZING**2).add_(1)
 
 

@@ -47,6 +47,15 @@ def test_a_disc_has_its_coefficient_in_every_slice(solver, kind, rows, phase):
     np.testing.assert_allclose(volume[:, inside].mean(1), 0.02, rtol=0.01)
 
 
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("voxel", [1, 1.5])
+def test_the_phase_keeps_its_level_on_voxels_wider_than_the_pixels(solver, voxel):
+    side = round(64 / voxel)
+    A = operator(views=120, phase=True, columns=128).on(pnp.Grid((1, side, side), (0.5, voxel, voxel)))
+    volume = solver(A, 0.02 * shapes.projections(A, shapes.DISC)).volume
+    assert volume[shapes.radii(A.grid, shapes.DISC[0]) < 0.8].mean() == pytest.approx(0.02, rel=0.02)
+
+
 def test_admm_beats_fbp_and_is_there_after_twelve_applications():
     A = operator(views=180, columns=128)
     y, weights, truth = low_dose(A)

@@ -1,5 +1,9 @@
 """The settings of a reconstruction."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from pnp.config.correction import CorrectionOptions
 from pnp.config.grating import GratingOptions
 from pnp.config.method import GridOptions, MethodOptions, ResourceOptions
@@ -17,3 +21,11 @@ class Config(
     MethodOptions,
 ):
     """Everything that `pnp.reconstruct` needs besides the scan."""
+
+    @model_validator(mode="after")
+    def _learners_in_their_places(self) -> Self:
+        for name, place in (("noise2self", "pre"), ("noise2inverse", "post")):
+            for key in {"pre", "denoiser", "post"} - {place}:
+                if getattr(self, key) == name:
+                    raise ValueError(f"{key} = {name!r}, but that learns from the scan only as --{place} {name}")
+        return self

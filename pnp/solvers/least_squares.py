@@ -45,7 +45,8 @@ class LeastSquares(DataTerm):
         if not self._A.exact_adjoint(values.device):
             self.doubt = "the operator's transpose is not exact"
 
-        scales, unevenness = strength.statistics(values, self._weights, planar=len(self.axes) == 2)
+        scales, median, unevenness = strength.statistics(values, self._weights, planar=len(self.axes) == 2)
+        self._weights = self._weights.minimum(weighting.OUTLIER * median.transpose(-3, -2))
         if isinstance(asked, DifferentialPhase):
             self._weights = weighting.without_grazing_rays(asked, values, self._weights, scales.transpose(-3, -2))
         self.close /= strength.sluggishness(asked)

@@ -9,6 +9,7 @@ from operators.geometry import CircularGeometry
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
 from pnp.preprocess.noise import noise_scale
+from pnp.solvers.weighting import OUTLIER
 
 DENSE = 0.7  # views for each voxel across the grid, from which on a scan counts as fully sampled
 WEDGE = np.deg2rad(20)  # a gap between the views that makes a scan one of limited angle
@@ -43,19 +44,24 @@ def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor, unevenness: to
 
 
 def statistics(values: torch.Tensor, weights: torch.Tensor, planar: bool) -> tuple[torch.Tensor, ...]:
-    """For each problem, the s in variance = s**2 / weight, and mean(weight) x mean(1 / weight); (..., z or 1, 1, 1)."""
+    """For each problem: the s in variance = s**2 / weight, the median weight, and mean(weight) x mean(1 / weight).
+
+    Each is shaped (..., z or 1, 1, 1).
+    """
     if planar:
         values, weights = (each.transpose(-3, -2)[..., None, :] for each in (values, weights))
     sample = slice(None, None, max(1, values.shape[-2] // 8))
     rows = (each[..., sample, :].detach().cpu().numpy() for each in (values, weights))
     problems = zip(*(each.reshape(-1, *each.shape[-3:]) for each in rows), strict=True)
-    found = values.new_tensor([(_noise_scale(*problem), _unevenness(problem[1])) for problem in problems])
-    return found.reshape(*values.shape[: -4 if planar else -3], -1, 1, 1, 2).unbind(-1)
+    found = values.new_tensor([(_noise_scale(*problem), *_spread(problem[1])) for problem in problems])
+    return found.reshape(*values.shape[: -4 if planar else -3], -1, 1, 1, 3).unbind(-1)
 
 
-def _unevenness(weights: Any) -> float:
-    used = weights[weights > 0]
-    return float(np.mean(1 / np.maximum(used / used.mean(), 1e-3))) if used.size else 1.0
+def _spread(weights: Any) -> tuple[float, float]:
+    if not (used := weights[weights > 0]).size:
+        return 1.0, 1.0
+    used = used.clip(max=OUTLIER * (median := float(np.median(used))))
+    return median, float(np.mean(1 / np.maximum(used / used.mean(), 1e-3)))
 
 
 def _noise_scale(values: Any, weights: Any) -> float:

@@ -13,6 +13,7 @@ from pnp_runtime.arrays import as_tensor
 # No ray counts more than this many typical rays through the object. Those that graze or miss it have little noise,
 # so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
 MOST = 2.0
+OUTLIER = 300  # times the median: a few weights beyond this must not set what is typical
 GRAZING = 0.16  # the voxels' error in a differential phase, as a share of its second difference along the row
 
 
@@ -33,17 +34,29 @@ def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:
 
 
 def filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """`values`, with those of no weight interpolated along their row, so that they leave no streaks in FBP."""
-    gappy = weights.amin(-1) == 0
-    if not gappy.any():
+    """`values`, with those of no weight interpolated, so that they leave no streaks in FBP.
+
+    That is done along the row, or between views where a view's whole row has no weight.
+    """
+    if not (gappy := weights.amin(-1) == 0).any():
         return values
-    known, count = weights[gappy] > 0, values.shape[-1]
-    rows, column = torch.where(known, values[gappy], 0), torch.arange(count, device=values.device)
-    left = torch.where(known, column, -1).cummax(-1).values
-    right = torch.where(known, column, count).flip(-1).cummin(-1).values.flip(-1)
+    known = weights > 0
+    values = values.index_put((gappy,), _interpolated(values[gappy], known[gappy]))
+    live = known.any(-1, keepdim=True).movedim(-3, -1)
+    if (blank := ~live.all(-1)[..., 0]).any():
+        lines = values.movedim(-3, -1)
+        lines[blank] = _interpolated(lines[blank], live[blank].expand_as(lines[blank]))
+    return values
+
+
+def _interpolated(values: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
+    """Linearly along the last axis, between the known values; 0 where there are none."""
+    values, count = torch.where(known, values, 0), values.shape[-1]
+    place = torch.arange(count, device=values.device)
+    left = torch.where(known, place, -1).cummax(-1).values
+    right = torch.where(known, place, count).flip(-1).cummin(-1).values.flip(-1)
     left, right = torch.where(left < 0, right, left) % count, torch.where(right == count, left, right) % count
-    between = torch.lerp(rows.gather(-1, left), rows.gather(-1, right), ratio(column - left, right - left))
-    return values.index_put((gappy,), between)
+    return torch.lerp(values.gather(-1, left), values.gather(-1, right), ratio(place - left, right - left))
 
 
 def without_grazing_rays(

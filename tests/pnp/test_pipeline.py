@@ -134,3 +134,9 @@ def test_the_unit_of_phase_comes_from_the_sensitivity(unknown, signal, units):
     if units == "1/mm":
         known = pnp.reconstruct(simulated.scan, pnp.Config(method="fbp"))
         np.testing.assert_allclose(result.volume, known.volume, atol=1e-3 * known.volume.max())
+
+
+@pytest.mark.parametrize("settings", [{"post": "noise2self"}, {"pre": "noise2inverse"}, {"denoiser": "noise2inverse"}])
+def test_a_learner_in_the_wrong_place_is_refused(settings):
+    with pytest.raises(ValueError, match="learns from the scan only as --"):
+        pnp.Config.load(**settings)

@@ -201,3 +201,14 @@ def test_bad_arguments_are_named(options, message):
     A = operator(columns=16, views=24)
     with pytest.raises(ValueError, match=message):
         pnp.admm(A, low_dose(A)[0], **options)
+
+
+@pytest.mark.parametrize("phase", [False, True])
+@pytest.mark.parametrize(("where", "weight"), [(np.s_[::2], 0), (np.s_[3, 0, 20], 1e12)])
+def test_dropped_views_or_a_wild_weight_leave_the_coefficient(phase, where, weight):
+    A = operator(views=240, phase=phase)
+    y, weights = 0.02 * shapes.projections(A, shapes.DISC), np.ones(A.geometry.shape)
+    weights[where] = weight
+    inside = shapes.radii(A.grid, shapes.DISC[0]) < 0.8
+    volume = pnp.admm(A, np.where(weights > 0, y, 1e3), weights=weights).volume
+    assert volume[inside].mean() == pytest.approx(pnp.admm(A, y).volume[inside].mean(), rel=0.01)

@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -14,8 +13,7 @@ def main(arguments: list[str] | None = None) -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Plug-and-play CT reconstruction.")(lambda: None)
     for name in COMMANDS:
-        if find_spec(f"pnp.cli.{name}"):
-            app.command(name)(getattr(import_module(f"pnp.cli.{name}"), name))
+        app.command(name)(getattr(import_module(f"pnp.cli.{name}"), name))
     try:
         app(arguments, prog_name="pnp")
     except (ValueError, OSError, MemoryError) as error:

@@ -1,14 +1,16 @@
 """How the vector kernels are compiled and cached, and the memory that they like best."""
 
 import hashlib
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 
 CACHE_LINE = 16  # float32 samples
 
@@ -27,7 +29,10 @@ def cached(compiled: Any) -> Any:
 
     numba's own `cache=True` watches only the function's file, and would keep code inlined from an older release.
     """
-    compiled._cache = _FolderCache(compiled.py_func)
+    try:
+        compiled._cache = _FolderCache(compiled.py_func)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        compiled._cache = _NoCache()
     return compiled
 
 
@@ -38,6 +43,27 @@ class _FolderCache(FunctionCache):
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), self.digests)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None:
+            _announce("They are kept for later runs.")
+        return found
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full disk costs only the next run's time
+            super().save_overload(signature, compiled)
+
+
+class _NoCache(NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce("To keep them for later runs, set NUMBA_CACHE_DIR to a folder that you can write to.")
+
+
+@cache
+def _announce(outlook: str) -> None:
+    """Once in a process, on stderr unless the program has set up logging."""
+    logging.getLogger("pnp").warning("Compiling kernels for this processor, which takes some seconds. %s", outlook)
 
 
 @cache

@@ -9,10 +9,12 @@ for the cores. So the tasks run on those very threads wherever torch's OpenMP li
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import Thread
 
 import torch
+from threadpoolctl import threadpool_limits
 
 _BODY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _SOFT_PAUSE = 1  # omp_pause_soft: end the idle threads, and keep the settings
@@ -37,6 +39,21 @@ if hasattr(_openmp, "GOMP_parallel") and hasattr(_openmp, "omp_pause_resource_al
     _on_threads = _on_openmp_threads
     # A forked child would wait for ever for its parent's threads.
     os.register_at_fork(before=lambda: _openmp.omp_pause_resource_all(_SOFT_PAUSE))
+
+
+@contextmanager
+def limited(count: int | None) -> Iterator[None]:
+    """Let torch, the kernels and NumPy's BLAS use `count` threads for a while. None changes nothing."""
+    if count is None:
+        yield
+        return
+    before = torch.get_num_threads()
+    with threadpool_limits(count, "blas"):
+        torch.set_num_threads(count)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
 
 def run_tasks(task: Callable[[int], object], count: int) -> None:

@@ -29,7 +29,7 @@ def demo(
 ) -> None:
     """Simulate a low-dose absorption scan and a grating scan, reconstruct each in three ways, and save a picture."""
     check_output(output, (), overwrite or output == PICTURE, (".png",))
-    print("Simulating a breast phantom. The first run also compiles the kernels, which takes a moment.", flush=True)
+    print("Simulating a breast phantom.", flush=True)
 
     from pnp import figures, metrics
     from pnp.pipeline import reconstruct

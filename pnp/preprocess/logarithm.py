@@ -7,6 +7,7 @@ from scipy.special import factorial
 
 from pnp.preprocess import repair
 from pnp.preprocess.counts import Counts
+from pnp_runtime.kernels import cached
 
 Floats = NDArray[np.float32]
 
@@ -42,7 +43,8 @@ def line_integrals(counts: Counts, order: NDArray[np.intp]) -> tuple[Floats, Flo
     return values, weights
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@cached
+@numba.njit(nogil=True, error_model="numpy")
 def _debias(
     frame: Floats,
     before: Floats,

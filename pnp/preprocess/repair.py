@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from pnp_runtime.kernels import cached
 from pnp_runtime.threads import run_tasks
 
 Floats = NDArray[np.float32]
@@ -44,7 +45,8 @@ def mark_spots(transmission: Floats, photon: Floats, floor: Floats, adjacent: ND
     return marked
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@cached
+@numba.njit(nogil=True, error_model="numpy")
 def _mark_spots(frame: Floats, before: Floats, after: Floats, photon: Floats, floor: Floats, marked: Floats) -> None:
     rows, columns = frame.shape
     ratio, suspect = np.float32(1 + SPOT_CONTRAST), np.empty(columns, np.bool_)
@@ -60,7 +62,7 @@ def _mark_spots(frame: Floats, before: Floats, after: Floats, photon: Floats, fl
                 marked[row, column] = np.nan
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int, photon: float, floor: float) -> bool:
     rows, columns = frame.shape
     value, ratio = frame[row, column], 1 + SPOT_CONTRAST
@@ -110,7 +112,7 @@ def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int
     return value > ratio + noise
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _is_crack(line: Floats, before: Floats, after: Floats, column: int, contrast: float, noise: float) -> bool:
     """Whether the adjacent views show a bright sample spread out, as they do a crack that is in line with the beam."""
     if 6 <= column < len(line) - 6:  # as a lower, wider bump
@@ -138,7 +140,8 @@ def mark_dropouts(transmission: Floats, photon: Floats, floor: Floats) -> None:
     each_view(lambda view: _mark_dropouts(transmission[view], photon, floor, opaque), transmission)
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@cached
+@numba.njit(nogil=True, error_model="numpy")
 def _mark_dropouts(frame: Floats, photon: Floats, floor: Floats, opaque: NDArray[np.bool_]) -> None:
     rows, columns = frame.shape
     for row in range(rows):
@@ -169,7 +172,8 @@ def fill(values: Floats, order: NDArray[np.intp], blank: float) -> NDArray[np.bo
     return measured
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@cached
+@numba.njit(nogil=True, error_model="numpy")
 def _fill_lines(lines: Floats, measured: NDArray[np.bool_]) -> None:
     count, length = lines.shape
     for line in range(count):

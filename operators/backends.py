@@ -35,15 +35,16 @@ def projector(backend: str, geometry: Geometry, grid: Grid, device: torch.device
     return result
 
 
-def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
+def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor) -> torch.Tensor:
     """FBP's backprojection of (batch, view, row, column): not a transpose, but an interpolation on the detector.
 
     Each voxel sums, over the views, the (bi)linear interpolation at its centre's image, with zeros beyond the detector.
-    For a point source each term is multiplied by (source_to_axis / depth) ** distance_power, the power being 1 or 2 and
-    the depth taken along the central ray. For a planar geometry the slices are the rows, one to one.
+    For a point source each term is multiplied by (source_to_axis / depth) ** 2, the depth being taken along the central
+    ray. For a planar geometry the slices are the rows, one to one.
     """
-    module = import_module(BACKENDS[_automatic(geometry, grid, filtered.device)])
-    volume: torch.Tensor = module.backproject(geometry, grid, filtered, distance_power)
+    backend = _automatic(geometry, grid, filtered.device)
+    options = {"distance_power": 2} if backend == "triton" else {}
+    volume: torch.Tensor = import_module(BACKENDS[backend]).backproject(geometry, grid, filtered, **options)
     return volume.to(filtered.device)
 
 

@@ -35,7 +35,7 @@ def projector(geometry: Geometry, grid: Grid) -> Projector:
     return _OnHost(_kernels(geometry).projector(geometry, grid))
 
 
-def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
+def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor) -> torch.Tensor:
     on_host = filtered.detach().cpu().contiguous()
-    volume: torch.Tensor = _kernels(geometry).backproject(geometry, grid, on_host, distance_power)
+    volume: torch.Tensor = _kernels(geometry).backproject(geometry, grid, on_host)
     return volume

@@ -50,10 +50,10 @@ def projector(geometry: ConeBeam, grid: Grid) -> ConeProjector:
     return ConeProjector(geometry, grid)
 
 
-def backproject(geometry: ConeBeam, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
+def backproject(geometry: ConeBeam, grid: Grid, filtered: torch.Tensor) -> torch.Tensor:
     """FDK's backprojection, as `operators.backends.backproject` describes it."""
     slabs = [_Scan(geometry, slab) for slab in _slabs(grid)]
-    return _backproject(partial(add_interpolated, distance_power), slabs, filtered)
+    return _backproject(add_interpolated, slabs, filtered)
 
 
 def _slabs(grid: Grid) -> list[Grid]:

@@ -119,7 +119,7 @@ def _sum_rows(taps: int, beam: Beam, plan: Plan, at: int, lines: Any, view: int,
 
 @kernel
 def add_interpolated(
-    power: int, beam: Beam, cos: Any, sin: Any, lines: Any, volume: Any, share: Any, plan: Plan, work: Work
+    beam: Beam, cos: Any, sin: Any, lines: Any, volume: Any, share: Any, plan: Plan, work: Work
 ) -> None:
     """As `add_adjoint`, for FDK. A slice has two slots, for the rows below and above it; a vector holds `pairs`."""
     line = (beam.center_row, beam.z * beam.focal_rows, beam.size_z * beam.focal_rows)
@@ -135,7 +135,7 @@ def add_interpolated(
             for group in range(0, count, GROUP):
                 views = work.views[group : min(group + GROUP, count)]
                 for member, view in enumerate(views):
-                    tiles.plan_linear(beam, cos[view], sin[view], tile, power, plan, member * AREA)
+                    tiles.plan_linear(beam, cos[view], sin[view], tile, plan, member * AREA)
                     tiles.plan_depths(beam, cos[view], sin[view], tile, plan)
                     tiles.plan_sweeps(plan.inverse, plan.depth, line, beam.rows, pairs, vectors, plan, member * AREA)
                     _look_ahead(beam, cos, sin, tile, work, member, min(group + GROUP + member, count - 1))

@@ -137,7 +137,7 @@ def plan_joseph(beam: Beam, cos: float, sin: float, tile: Tile, plan: Plan, at: 
 
 
 @inline
-def plan_linear(beam: Beam, cos: float, sin: float, tile: Tile, power: int, plan: Plan, at: int) -> None:
+def plan_linear(beam: Beam, cos: float, sin: float, tile: Tile, plan: Plan, at: int) -> None:
     """As `plan_joseph`, for FDK: the two columns around each voxel column's image, with the distance weight."""
     for start in range(0, AREA, LANES):
         origin, image, depth = _images(beam, cos, sin, tile, start)
@@ -146,7 +146,7 @@ def plan_linear(beam: Beam, cos: float, sin: float, tile: Tile, power: int, plan
         nearness = beam.radius / depth
         for tap in range(2):
             hat = maximum(1.0 - abs(low + tap - image), 0.0) * nearness
-            store(plan.weights, tap * PLANNED + at + start, hat * nearness if power == 2 else hat)
+            store(plan.weights, tap * PLANNED + at + start, hat * nearness)
 
 
 @inline

@@ -51,8 +51,7 @@ class PlanarProjector:
 
     def adjoint(self, projections: torch.Tensor) -> torch.Tensor:
         scale, half_widths = self._hats
-        power = 0 if self._geometry.divergent else None
-        return _backproject(projections, scale, self._grid, self._maps, half_widths, power)
+        return _backproject(projections, scale, self._grid, self._maps, half_widths, self._geometry.divergent)
 
     @cached_property
     def _crossings(self) -> list[tuple[np.ndarray, ...]]:
@@ -76,9 +75,8 @@ class PlanarProjector:
 projector = PlanarProjector
 
 
-def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor, distance_power: int) -> torch.Tensor:
-    power = distance_power if geometry.divergent else None
-    return _backproject(filtered, _UNSCALED, grid, _column_maps(geometry, grid), None, power)
+def backproject(geometry: CircularGeometry, grid: Grid, filtered: torch.Tensor) -> torch.Tensor:
+    return _backproject(filtered, _UNSCALED, grid, _column_maps(geometry, grid), None, geometry.divergent)
 
 
 def _backproject(
@@ -87,7 +85,7 @@ def _backproject(
     grid: Grid,
     maps: Floats,
     half_widths: np.ndarray | None,
-    power: int | None,
+    fan: bool,
 ) -> torch.Tensor:
     batch, views, rows, columns = projections.shape
     values, (starts, stride) = projections.numpy().ravel(), _sinograms(projections.shape)
@@ -95,9 +93,9 @@ def _backproject(
     out = np.empty((batch * rows, *grid.shape[1:]), np.float32)
     tiles = prod(ceil(size / TILE) for size in grid.shape[1:])
     # A stack shares the weights, so it pays sooner in a fan, where they cost more.
-    for part, source in sources(len(starts), views, columns, fewest=6 if power is None else 4):
+    for part, source in sources(len(starts), views, columns, fewest=4 if fan else 6):
         _share(lay_out, views, values, starts[part], stride, scale, by_view, by_column, source)
-        _share(backproject_tiles, tiles, source, maps, half_widths, power, out[part])
+        _share(backproject_tiles, tiles, source, maps, half_widths, fan or None, out[part])
     return torch.from_numpy(out.reshape(batch, rows, *grid.shape[1:]))
 
 

@@ -22,7 +22,7 @@ from operators.cpu.planar_taps import (
     sample,
 )
 from pnp_runtime.kernels import inline, kernel
-from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum, scratch, splat, store, to_int
+from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum, prefetch, scratch, splat, store, to_int
 
 TILE = 32
 _WIDE, _HIGH = 4, LANES // 4  # a patch
@@ -33,18 +33,20 @@ _PER_X, _PER_Y, _AT_TILE, _AT_PATCH, _TO_LANES = (row * STEPS for row in range(5
 _NUMERATOR, _DEPTH = 0, (4 + LANES) * STEPS
 # Then how far a patch's image reaches behind its first voxel's, and what turns a fan's position into one in the window.
 _BEHIND, _WINDOW, _FRAME = (2 * _DEPTH + row * STEPS for row in range(3))
+_FETCHED = 48  # columns of a view that a stack prefetches: a tile's diagonal, where voxels are as wide as pixels
+_SHARE = _FETCHED * STEPS * LANES // TILE**2  # of those, for each patch
 _SUMS, _TAPS = TILE * TILE * STACK, LISTED * STEPS * LANES
 
 
 @kernel
 def backproject_tiles(
-    first: int, stop: int, source: np.ndarray, maps: np.ndarray, half_widths: Any, power: Any, out: np.ndarray
+    first: int, stop: int, source: np.ndarray, maps: np.ndarray, half_widths: Any, fan: Any, out: np.ndarray
 ) -> None:
     """Fill tiles `first` to `stop` of `out`, which is (slice, y, x), from lines that are views.
 
     A tap `d` columns from a voxel's image weighs `max(0, half_width - depth * d)`. `half_widths` has one for each view
     of a parallel beam, and is laid out like one slice for a fan. With None in its place the taps interpolate linearly,
-    over `depth ** power`. Parallel beam has no depth, and the power None.
+    over the depth squared. `fan` is True, or None in parallel beam, which is then compiled without any depth.
     """
     taps = Taps(scratch(STEPS, np.int32), scratch(_TAPS, np.int32), scratch(_TAPS, np.float32))
     sums, frame, origins = scratch(_SUMS, np.float32), scratch(_FRAME, np.float32), scratch(STEPS, np.int32)
@@ -58,7 +60,7 @@ def backproject_tiles(
         for view in range(0, len(source), STEPS):
             count, touched, widest = min(STEPS, len(source) - view), 0, 0.0
             for step in range(count):
-                reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, power, frame, origins)
+                reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, fan, frame, origins)
                 widest = max(widest, spread)  # of all the views: one that misses the detector is swept too
                 if half_widths is None:
                     reach = 1.0
@@ -69,8 +71,8 @@ def backproject_tiles(
                 end = min(begin + LISTED, touched)
                 for x in range(0, columns, _WIDE):
                     for y in range(0, rows, _HIGH):  # the shorter stride, so most samples are still in the cache
-                        _locate(frame, origins, x - half_x, y - half_y, lead, power, taps, source.shape[1], windows)
-                        views = (source, view, count, frame, half_widths, power, taps)
+                        _locate(frame, origins, x - half_x, y - half_y, lead, fan, taps, source.shape[1], windows)
+                        views = (source, view, count, frame, half_widths, fan, taps)
                         # The usual cases are compiled apart: a tuple's loop is unrolled, and the windows' tests vanish.
                         if windows == 1 and touched == 2:
                             total = _sweep(*views, (0, 1), 0.0, 1)
@@ -81,6 +83,8 @@ def backproject_tiles(
                         else:
                             total = _sweep(*views, range(begin, end), lead - begin, windows)
                         patch = y // _HIGH * (TILE // _WIDE) + x // _WIDE
+                        if source.ndim == 3:
+                            _fetch(source, maps, view + STEPS, left + half_x, top + half_y, patch)
                         finish(total, source, (view, view), taps, count * (end - begin), sums, patch)
         for y in range(rows):
             for plane in range(len(out)):
@@ -99,14 +103,14 @@ def _frame(
     top: int,
     half_x: float,
     half_y: float,
-    power: Any,
+    fan: Any,
     frame: np.ndarray,
     origins: np.ndarray,
 ) -> tuple[float, float, float]:
     """Enter a view in the frame. Bound, in columns, the half-widths of a voxel and the tile, and a patch's width."""
     view, x, y = view + step, left + half_x, top + half_y
     depth_x, depth_y, depth = 0.0, 0.0, 1.0
-    if power is not None:
+    if fan is not None:
         depth_x, depth_y = maps[view, 3], maps[view, 4]
         depth = depth_x * x + depth_y * y + maps[view, 5]
         _enter(frame, _DEPTH, step, depth_x, depth_y, depth)
@@ -121,14 +125,26 @@ def _frame(
     nearest = depth - depth_x * half_x - depth_y * half_y
     closeness = 1 / nearest
     extent = (abs(per_x) * half_x + abs(per_y) * half_y + numerator) * closeness
-    bend_x, bend_y = (extent * depth_x, extent * depth_y) if power is not None else (0.0, 0.0)
+    bend_x, bend_y = (extent * depth_x, extent * depth_y) if fan is not None else (0.0, 0.0)
     behind = ((_WIDE - 1) * max(bend_x - per_x, 0.0) + (_HIGH - 1) * max(bend_y - per_y, 0.0)) * closeness + 0.001
     ahead = ((_WIDE - 1) * max(bend_x + per_x, 0.0) + (_HIGH - 1) * max(bend_y + per_y, 0.0)) * closeness + 0.001
     frame[_BEHIND + step] = min(behind, PAD)
     reach = max(abs(per_x) + bend_x, abs(per_y) + bend_y)
-    if power is not None:  # the second bound holds for all the detector's rays, and is the tighter beside the source
+    if fan is not None:  # the second bound holds for all the detector's rays, and is the tighter beside the source
         reach = min(reach / (nearest - max(depth_x, depth_y)), maps[view, 6] * closeness)
     return reach, extent, behind + ahead
+
+
+@inline
+def _fetch(source: np.ndarray, maps: np.ndarray, view: int, x: float, y: float, patch: int) -> None:
+    """Prefetch a patch's share of what the tile about (x, y) takes from the STEPS views from `view`."""
+    view = min(view + patch % STEPS, len(source) - 1)
+    depth = maps[view, 3] * x + maps[view, 4] * y + maps[view, 5]
+    middle = (maps[view, 0] * x + maps[view, 1] * y + maps[view, 2]) / depth
+    first = PAD + int(middle) - _FETCHED // 2 + patch // STEPS * _SHARE
+    first = view * source.shape[1] + min(max(first, 0), source.shape[1] - _SHARE)
+    for column in range(_SHARE):
+        prefetch(source, (first + column) * STACK)
 
 
 @inline
@@ -145,7 +161,7 @@ def _locate(
     x: float,
     y: float,
     lead: float,
-    power: Any,
+    fan: Any,
     taps: Taps,
     width: int,
     windows: int,
@@ -153,12 +169,12 @@ def _locate(
     """Place the windows of the patch that begins (x, y) voxels from the tile's middle, `lead` columns early."""
     for step in range(0, STEPS, LANES):
         numerator = position = _at_patch(frame, _NUMERATOR + step, x, y)
-        if power is not None:
+        if fan is not None:
             depth = _at_patch(frame, _DEPTH + step, x, y)
             store(frame, _DEPTH + _AT_PATCH + step, depth)
             position = numerator / depth
         window = floor(position - load(frame, _BEHIND + step) - lead)
-        if power is None:
+        if fan is None:
             numerator -= window + lead
         else:
             store(frame, _WINDOW + step, -window - lead)
@@ -183,7 +199,7 @@ def _sweep(
     count: int,
     frame: np.ndarray,
     half_widths: Any,
-    power: Any,
+    fan: Any,
     taps: Taps,
     shifts: Any,
     lead: float,
@@ -195,11 +211,11 @@ def _sweep(
     for step in range(count):
         position = _at_lanes(frame, _NUMERATOR, step)
         depth = gain = splat(1.0)
-        if power is not None:
+        if fan is not None:
             depth = _at_lanes(frame, _DEPTH, step)
             closeness = 1.0 / depth
             position = fma(position, closeness, element(frame, _WINDOW + step))
-            gain = closeness * closeness if power == 2 else closeness
+            gain = closeness * closeness
         whole = floor(position)
         index, fraction = to_int(whole), position - whole
         offset = fraction - (0.0 - lead)  # unlike an addition, this vanishes for a lead of zero
@@ -207,7 +223,7 @@ def _sweep(
             if half_widths is None:
                 weight = gain * (fraction if tap else 1.0 - fraction)
             else:
-                if power is None:
+                if fan is None:
                     weight = element(half_widths, view + step) - abs(offset)
                 else:
                     weight = fma(-depth, abs(offset), sample(half_widths, view, taps, step, index, tap, windows))

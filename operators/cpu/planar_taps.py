@@ -62,11 +62,11 @@ def place_windows(taps: Taps, step: int, first: Any, width: int, windows: int) -
 
 
 @inline
-def _places(taps: Taps, step: int, index: Any, shift: int, width: int, windows: int) -> Any:
+def _places(taps: Taps, step: int, index: Any, shift: int, width: int, windows: int, depth: int) -> Any:
     start = element(taps.starts, step)
     if windows == 1:
-        return (index & (LANES - 1)) + start + splat(shift)
-    return minimum(maximum(index + start + shift, step * width), step * width + width - 1)
+        return ((index & (LANES - 1)) + start) * depth + shift * depth
+    return minimum(maximum(index + start + shift, step * width), step * width + width - 1) * depth
 
 
 @inline
@@ -74,7 +74,7 @@ def sample(plane: np.ndarray, line: int, taps: Taps, step: int, index: Any, shif
     """The samples `index + shift` of a step's window, in one slice whose first step is `line`."""
     width = plane.shape[1]
     if not windows:
-        return gather(plane, line * width, _places(taps, step, index, shift, width, windows))
+        return gather(plane, line * width, _places(taps, step, index, shift, width, windows, 1))
     start = line * width + shift + element(taps.starts, step)
     values = permute(load(plane, start), index)
     for window in range(1, MAX_WINDOWS):
@@ -99,7 +99,7 @@ def add_tap(
     """Add a tap to one slice's `total`, or list it in `slot` for a stack."""
     if source.ndim == 2:
         return fma(weight, sample(source, line, taps, step, index, shift, windows), total)
-    store(taps.places, slot * LANES, _places(taps, step, index, shift, source.shape[1], windows) * STACK)
+    store(taps.places, slot * LANES, _places(taps, step, index, shift, source.shape[1], windows, STACK))
     store(taps.weights, slot * LANES, weight)
     return total
 

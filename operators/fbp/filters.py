@@ -62,7 +62,7 @@ class RowFilter:
         self._length = 32 * next_fast_len((count + len(self.columns) + 30) // 32, real=True)  # twos are the fastest
         circular = np.zeros(self._length)
         circular[np.arange(1 - count, len(self.columns))] = taps[margin:-margin]
-        self._spectrum = torch.from_numpy(np.fft.rfft(circular)).to(device, torch.complex64)
+        self._spectrum = torch.from_numpy(np.fft.rfft(circular, norm="forward")).to(device, torch.complex64)
 
         # Adding what lies beyond the detector already filtered costs less than a longer transform.
         tails = np.concatenate([_valid(taps[count + margin :], left[:, ::-1]), _valid(taps[: -count - margin], right)])
@@ -71,8 +71,9 @@ class RowFilter:
     def __call__(self, rows: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
         """Filter (..., column), each row continued by its `shadows` in the amounts `ends`, (..., 2, shadow)."""
         flat, ends = rows.flatten(0, -2), ends.reshape(-1, len(self._tails))
-        filtered = torch.fft.irfft(torch.fft.rfft(flat, self._length).mul_(self._spectrum), self._length)
-        return torch.addmm(filtered[:, : len(self.columns)], ends, self._tails).unflatten(0, rows.shape[:-1])
+        spectrum = torch.fft.rfft(flat, self._length).mul_(self._spectrum)
+        filtered = torch.fft.irfft(spectrum, self._length, norm="forward")[:, : len(self.columns)]
+        return filtered.addmm_(ends, self._tails).unflatten(0, rows.shape[:-1])
 
 
 def _valid(taps: Floats, rows: Floats) -> Floats:

@@ -20,7 +20,7 @@ class Interpolation(Operator):
         self.geometry, self.grid = geometry, grid
 
     def adjoint(self, projections: torch.Tensor) -> torch.Tensor:
-        return backends.backproject(self.geometry, self.grid, projections, distance_power=2)
+        return backends.backproject(self.geometry, self.grid, projections)
 
     def forward(self, volume: torch.Tensor) -> torch.Tensor:
         geometry, (rows, columns) = self.geometry, self.geometry.detector_shape

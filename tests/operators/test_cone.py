@@ -35,7 +35,7 @@ def random_scan(seed):
     return geometry, grid, random.random(grid.shape), random.random(geometry.shape)
 
 
-def interpolated(geometry, grid, filtered, power):
+def interpolated(geometry, grid, filtered):
     z, y, x = np.meshgrid(*(grid.coordinates(axis) for axis in range(3)), indexing="ij")
     volume = np.zeros(grid.shape)
     for angle, view in zip(geometry.angles, filtered, strict=True):
@@ -44,8 +44,7 @@ def interpolated(geometry, grid, filtered, power):
         row = geometry.center_row + z * zoom / geometry.pixel_size[0]
         column = geometry.center + (x * np.cos(angle) + y * np.sin(angle)) * zoom / geometry.pixel_size[1]
         volume += (
-            map_coordinates(view, [row, column], order=1, mode="grid-constant")
-            * (zoom / geometry.magnification) ** power
+            map_coordinates(view, [row, column], order=1, mode="grid-constant") * (zoom / geometry.magnification) ** 2
         )
     return volume
 
@@ -54,16 +53,16 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * np.abs(expected).max() + 1e-6)
 
 
-def fdk_backprojection(geometry, grid, filtered, power=2):
-    return backends.backproject(geometry, grid, torch.tensor(filtered[None], dtype=torch.float32), power)[0].numpy()
+def fdk_backprojection(geometry, grid, filtered):
+    return backends.backproject(geometry, grid, torch.tensor(filtered[None], dtype=torch.float32))[0].numpy()
 
 
-def assert_models(geometry, grid, volume, projections, power=2):
+def assert_models(geometry, grid, volume, projections):
     matrix, operator = circular_matrix(geometry, grid), pnp.Absorption(geometry, grid)
     assert_close(operator(volume), np.tensordot(matrix, volume, 3))
     assert_close(operator.T(projections), np.tensordot(projections, matrix, 3))
-    found = fdk_backprojection(geometry, grid, projections, power)
-    assert_close(found, interpolated(geometry, grid, projections, power))
+    found = fdk_backprojection(geometry, grid, projections)
+    assert_close(found, interpolated(geometry, grid, projections))
 
 
 def scan(views, detector_shape, pixel_size=1.5, radius=200, **offsets):
@@ -84,7 +83,7 @@ def noise(*shapes):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_scans_follow_the_models(seed):
-    assert_models(*random_scan(seed), power=1 + seed % 2)
+    assert_models(*random_scan(seed))
 
 
 @pytest.mark.parametrize(

@@ -39,13 +39,13 @@ def error(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-def interpolated(geometry, grid, filtered, power):
+def interpolated(geometry, grid, filtered):
     x, y, columns = grid.coordinates(2), grid.coordinates(1)[:, None], np.arange(-1, filtered.shape[1] + 1)
     volume = 0
     for angle, view in zip(geometry.angles, filtered, strict=True):
         depth = 1 + (y * np.cos(angle) - x * np.sin(angle)) / getattr(geometry, "source_to_axis", np.inf)
         image = (x * np.cos(angle) + y * np.sin(angle)) / depth * geometry.magnification / geometry.pixel_size[1]
-        volume = volume + np.interp(image + geometry.center, columns, np.pad(view, 1)) / depth**power
+        volume = volume + np.interp(image + geometry.center, columns, np.pad(view, 1)) / depth**2
     return volume
 
 
@@ -83,10 +83,10 @@ def test_kernels_match_the_model(beam):
 @pytest.mark.parametrize("beam", BEAMS)
 def test_fbp_interpolates_on_the_detector(beam):
     for seed in range(56):
-        (geometry, grid), power = random_scan(beam, seed), 1 + seed // 4 % 2
+        geometry, grid = random_scan(beam, seed)
         y = np.random.default_rng(seed).normal(size=geometry.shape)
-        volume = backproject(geometry, grid, torch.tensor(y[None], dtype=torch.float32), power)
-        assert error(volume[0, -1].numpy(), interpolated(geometry, grid, y[:, -1], power)) < 5e-5, seed
+        volume = backproject(geometry, grid, torch.tensor(y[None], dtype=torch.float32))
+        assert error(volume[0, -1].numpy(), interpolated(geometry, grid, y[:, -1])) < 5e-5, seed
 
 
 @pytest.mark.parametrize("beam", BEAMS)

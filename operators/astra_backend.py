@@ -11,11 +11,9 @@ from operators.backends import Projector
 from operators.geometry import CircularGeometry, FanBeam, Geometry
 from operators.grid import Grid
 from operators.interop import astra_scan, astra_scan_2d, astra_volume
+from pnp_runtime import extras
 
-try:
-    import astra
-except ImportError as error:
-    raise ValueError("backend='astra' needs ASTRA; run pip install 'pnp-ct[astra]'.") from error
+astra = extras.require("astra", "backend='astra'")
 
 
 def projector(geometry: Geometry, grid: Grid, device: torch.device) -> Projector:

@@ -21,6 +21,7 @@ from operators.geometry import (
 )
 from operators.grid import Grid
 from operators.linear import Operator
+from pnp_runtime import extras
 from pnp_runtime.arrays import Array
 
 AstraGeometry = dict[str, Any]
@@ -49,8 +50,7 @@ def _is_tomosipo(A: Any) -> bool:
 
 def to_tomosipo(geometry: Geometry, grid: Grid) -> tuple[Any, Any]:
     """tomosipo's (projection geometry, volume geometry)."""
-    import tomosipo
-
+    tomosipo = extras.require("tomosipo", "to_tomosipo")
     if isinstance(geometry, FanBeam) and geometry.detector_shape[0] > 1:
         raise ValueError("tomosipo has no stack of fan-beam slices; convert geometry.select(rows=slice(1)).")
     return tomosipo.from_astra(astra_scan(geometry)), tomosipo.from_astra(astra_volume(grid))
@@ -80,9 +80,7 @@ def from_astra(projection_geometry: AstraGeometry, volume_geometry: AstraGeometr
         )
     grid = _grid(volume_geometry)
     if "Vectors" not in projection_geometry:
-        import astra
-
-        projection_geometry = astra.geom_2vec(projection_geometry)
+        projection_geometry = extras.require("astra", "from_astra").geom_2vec(projection_geometry)
     table = np.asarray(projection_geometry["Vectors"], dtype=np.float64)
     if kind in ("parallel", "fanflat"):
         shape = (1, projection_geometry["DetectorCount"])

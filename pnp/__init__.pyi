@@ -1,3 +1,4 @@
+from . import grating as grating
 from . import metrics as metrics
 from .api import Absorption as Absorption
 from .api import Denoiser as Denoiser

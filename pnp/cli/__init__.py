@@ -2,20 +2,37 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
+
+from pnp import __version__
+from pnp.cli.flags import Sectioned
 
 COMMANDS = ("reconstruct", "compare", "denoise", "info", "demo", "simulate", "train", "evaluate", "explain")
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input, which is a ValueError or an OSError, gives one line and exit status 1."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Plug-and-play CT reconstruction.")(lambda: None)
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_pnp)
     for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"pnp.cli.{name}"), name))
+        app.command(name, cls=Sectioned)(getattr(import_module(f"pnp.cli.{name}"), name))
     try:
         app(arguments, prog_name="pnp")
     except (ValueError, OSError, MemoryError) as error:
-        print("Error:", " ".join(str(error).split()) or "out of memory.", file=sys.stderr)
+        cause = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+        print("Error:", " ".join(cause.split()) or "out of memory.", file=sys.stderr)
         raise SystemExit(1) from None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pnp-ct {__version__}")
+        raise typer.Exit
+
+
+def _pnp(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Plug-and-play CT reconstruction."""

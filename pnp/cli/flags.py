@@ -4,10 +4,10 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, get_args
 
 import typer
-from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 from pnp.config.options import Options
 
@@ -17,6 +17,22 @@ Select = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Among several: the HDF5 dataset, TIFF name pattern or DICOM series number."),
 ]
+
+
+class Sectioned(TyperCommand):
+    """Plain help, which fits 80 columns as Rich's tables do not, with the flags under their sections' titles."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {}
+        for each in self.get_params(ctx):
+            title = getattr(each, "rich_help_panel", None) or f"{each.param_type_name.title()}s"
+            sections.setdefault(title, []).append(each.get_help_record(ctx))
+        for title in sorted(sections, key=lambda title: title != "Arguments"):
+            with formatter.section(title):
+                formatter.write_dl(sections[title], col_max=22)
+
+    def get_short_help_str(self, limit: int = 0) -> str:
+        return str(self.help).partition(". ")[0].rstrip(".") + "."
 
 
 def with_settings(model: type[Options]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -30,8 +46,9 @@ def with_settings(model: type[Options]) -> Callable[[Callable[..., None]], Calla
             command(settings=model.load(config, **given), **arguments)
 
         parameters = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
-        parameters.append(_flag("config", Path, typer.Option(help="A file of settings, which the flags override.")))
-        parameters += [_field_flag(model, name, field) for name, field in model.model_fields.items()]
+        source = typer.Option(metavar="FILE", help="Settings in TOML, or an earlier output's. The flags override them.")
+        parameters.append(_flag("config", Path, source))
+        parameters += [_field_flag(model, name, title) for title, names in model.sections().items() for name in names]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run
@@ -39,17 +56,17 @@ def with_settings(model: type[Options]) -> Callable[[Callable[..., None]], Calla
     return decorate
 
 
-def _field_flag(model: type[Options], name: str, field: FieldInfo) -> inspect.Parameter:
-    owner = next(each for each in reversed(model.__mro__) if name in getattr(each, "model_fields", ()))
-    kinds = (field.annotation, *get_args(field.annotation))
-    choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+def _field_flag(model: type[Options], name: str, section: str) -> inspect.Parameter:
+    field = model.model_fields[name]
+    default = model.default_text(name)
     option = typer.Option(
-        help=" ".join((field.description or "").split()),
-        metavar=field.title or "|".join(choices) or "VALUE",  # Field(title="MM") names the flag's value
-        show_default=False if field.default is None or field.is_required() else str(field.default),
-        rich_help_panel=owner.__name__.removesuffix("Options"),
+        help=f"{field.description}  [default: {default}]" if default else field.description,
+        metavar=field.title or "|".join(model.choices(name)) or "VALUE",  # Field(title="MM") names the flag's value
+        show_default=False,
+        rich_help_panel=section,
     )
-    return _flag(name, bool if bool in kinds else str, option)  # pydantic parses the text
+    switch = bool in (field.annotation, *get_args(field.annotation))
+    return _flag(name, bool if switch else str, option)  # pydantic parses the text
 
 
 def _flag(name: str, kind: type, option: Any) -> inspect.Parameter:

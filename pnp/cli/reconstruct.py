@@ -27,8 +27,11 @@ def reconstruct(
     preview, plot = output.with_suffix(".png"), output.with_name(f"{output.stem}-convergence.png")
     scan.stat()
     check_output(output, [scan], overwrite)
-    for picture in (preview, plot):
-        check_output(picture, [scan], overwrite, (".png",))
+    for picture in [preview] if settings.method == "fbp" else [preview, plot]:
+        try:
+            check_output(picture, [scan], overwrite, (".png",))
+        except ValueError as error:
+            raise ValueError(f"The run saves a picture beside {output}, but {error}") from None
 
     with Display(output) as display:
         from pnp.files import read_scan
@@ -36,6 +39,9 @@ def reconstruct(
 
         data = read_scan(scan, settings)
         print(f"Reconstructing {scan}: projections of {' x '.join(map(str, data.projections.shape))}.", flush=True)
+        one_shot = data.projections.shape[1:-2] == (1,)  # its fit has a prior under any method
+        if settings.method == "fbp" and not one_shot and (unused := _solver_flags(settings)):
+            print(f"FBP has no prior, so this has no effect: {', '.join(unused)}. --post NAME denoises its slices.")
         result = reconstruct_to(
             output, data, settings, overwrite=overwrite, callback=display.iteration, progress=display.advance
         )
@@ -43,6 +49,12 @@ def reconstruct(
     for note in result.notes:
         print(note)
     print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}) and {preview}.")
+
+
+def _solver_flags(settings: Config) -> list[str]:
+    """Those that are not at their defaults."""
+    names = {"denoiser", "strength", "depth", "nonnegative", "iterations", "tolerance"}
+    return [f"--{name}" for name in settings.model_dump(include=names, exclude_defaults=True)]
 
 
 def _draw(result: Any, preview: Path, plot: Path) -> None:

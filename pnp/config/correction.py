@@ -14,13 +14,13 @@ class CorrectionOptions(Options):
     """How counts become line integrals, and which part of the detector is used."""
 
     center: float | None = Field(default=None, title="COLUMN")
-    """The column on which the axis falls, counted from 0 in the file's own columns. Found from the data by default."""
+    """The column on which the axis falls, counted from 0 in the file's own columns. By default it is found."""
 
     center_row: float | None = Field(default=None, title="ROW")
     """In cone beam, the file's row that is level with the source. The middle one by default."""
 
     slices: str | None = Field(default=None, title="A:B")
-    """Reconstruct only slices A up to B of the full volume, counted as in Python."""
+    """Reconstruct only slices A up to B of the full volume, after cropping and binning, counted as in Python."""
 
     crop_rows: str | None = Field(default=None, title="A:B")
     """Use only these of the file's rows."""
@@ -29,12 +29,12 @@ class CorrectionOptions(Options):
     """Use only these of the file's columns."""
 
     binning: int = Field(default=1, ge=1, title="PIXELS")
-    """Average squares of this many pixels a side."""
+    """Average squares of this many pixels a side. Pixels left over at the end are dropped."""
 
     beam: Literal["auto", "parallel", "fan", "cone"] = "auto"
     """The rays' shape. With the source's distances, auto is fan for one row and cone for more; without, parallel."""
 
-    values: Literal["auto"] | Kind = "auto"
+    values: Literal["auto", Kind] = "auto"
     """What the projections hold."""
 
     remove_spots: bool = True

@@ -1,14 +1,15 @@
 """How `pnp denoise` treats each slice."""
 
-from pydantic import ByteSize, Field
+from pydantic import Field
 
+from pnp.config.method import DenoiserName, MachineOptions
 from pnp.config.options import Options
 
 
 class DenoiserOptions(Options):
     """The denoiser, and the noise that it removes."""
 
-    denoiser: str = Field(default="insidenet", title="NAME")
+    denoiser: DenoiserName = Field(default="insidenet", title="NAME")
     """insidenet, insidenet-gated, unet, bm3d, tv, or one that another package registers."""
 
     weights: str | None = Field(default=None, title="NAME|PATH")
@@ -18,8 +19,5 @@ class DenoiserOptions(Options):
     """The noise's standard deviation, in the images' own unit. Estimated for each slice by default."""
 
 
-class DenoisingOptions(DenoiserOptions):
+class DenoisingOptions(MachineOptions, DenoiserOptions):
     """How `pnp denoise` treats each slice."""
-
-    memory: ByteSize | None = Field(default=None, gt=0, title="2GB", exclude=True)  # of this machine, so not stored
-    """The most memory for the whole process. By default, most of what is free."""

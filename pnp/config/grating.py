@@ -13,7 +13,7 @@ Numbers = Annotated[
 
 
 class GratingOptions(Options):
-    """Which signal of a grating interferometer is reconstructed, and how it is retrieved."""
+    """Which signal of a grating scan is reconstructed, and how it is retrieved."""
 
     signal: Signal | None = None
     """What to reconstruct. By default it is phase for a grating scan, and absorption for any other."""

@@ -1,18 +1,27 @@
 """How the volume is computed, on which grid, and with what."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, ByteSize, Field
 
 from denoisers.registry import denoiser_names
 from pnp.config.options import Options
-from pnp.config.reading import Name
 
 
 def _registered(name: str) -> str:
-    if name not in denoiser_names():
-        raise ValueError(f"choose from {', '.join(denoiser_names())}")
-    return name
+    """The papers write INSIDEnet, U-net and BM3D, so case and hyphens are free."""
+    names = denoiser_names()
+    for each in (name, name.lower(), name.lower().replace("-", "")):
+        if each in names:
+            return each
+    raise ValueError(f"choose from {', '.join(names)}")
+
+
+def check_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name.lower()):
+        raise ValueError(f"There is no device {name!r}; choose auto, cpu, cuda or cuda:N.")
+    return name.lower()
 
 
 DenoiserName = Annotated[str, AfterValidator(_registered)]
@@ -24,8 +33,8 @@ class MethodOptions(Options):
     method: Literal["admm", "pgd", "fbp"] = "admm"
     """Plug-and-play ADMM or proximal gradient descent, or filtered backprojection alone."""
     denoiser: DenoiserName = Field(default="insidenet", title="NAME")
-    """The solver's prior."""
-    weights: Name | None = Field(default=None, title="NAME|PATH")
+    """The solver's prior: insidenet, insidenet-gated, unet, bm3d, tv, or one that another package registers."""
+    weights: str | None = Field(default=None, title="NAME|PATH")
     """A network's weights, for the prior or for --post: general, phase, absorption or a .safetensors file."""
     strength: float = Field(default=1, ge=1e-3, le=1e3, title="FACTOR")
     """Multiplies the strength that is chosen from the data. More is smoother."""
@@ -52,14 +61,19 @@ class GridOptions(Options):
     """Voxels across a slice. By default the slice covers the field of view."""
 
 
-class ResourceOptions(Options):
-    """What a run may use. None of this changes the result beyond rounding."""
+class MachineOptions(Options):
+    """What a run may use, which changes the result by rounding only."""
 
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$", title="cpu|cuda")
-    """Where to compute. By default on a GPU if there is one."""
+    device: Annotated[str, AfterValidator(check_device)] = Field(default="auto", title="cpu|cuda|cuda:N")
+    """Where to compute; auto is a GPU if there is one."""
     threads: int | None = Field(default=None, ge=1, le=4096, title="COUNT")
     """The most CPU threads. By default, all cores."""
-    memory: ByteSize | None = Field(default=None, gt=0, title="2GB")
-    """The most memory for the whole process, and for each worker. By default, most of what is free."""
+    memory: ByteSize | None = Field(default=None, gt=0, title="SIZE")
+    """The most memory for a whole process, as in 2GB or 1.5GiB. By default, 70% of what is free."""
+
+
+class ResourceOptions(MachineOptions):
+    """A cluster."""
+
     scheduler: str | None = Field(default=None, min_length=1, title="ADDRESS")
     """A Dask scheduler whose workers compute the slabs. They must see the files under the same paths."""

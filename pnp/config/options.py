@@ -2,12 +2,16 @@
 
 import difflib
 import json
+import os
 import textwrap
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from pnp.files.errors import blame
+from pnp.files.output import VOLUME_SUFFIXES
 
 FORMAT_VERSION = 1  # of configs, and of the files that store one
 
@@ -23,9 +27,40 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """A choice may be in any case, and a path may be a Path or begin with ~, which no shell expands in a file."""
+        if not isinstance(value, str | os.PathLike):
+            return value
+        text = os.path.expanduser(value)
+        choice = text.strip().lower().replace("_", "-")
+        return choice if choice in cls.choices(str(info.field_name)) else text
+
+    @classmethod
+    def choices(cls, name: str) -> list[str]:
+        """The words that a setting takes, if it takes only those."""
+        kind = cls.model_fields[name].annotation
+        return [word for each in (kind, *get_args(kind)) if get_origin(each) is Literal for word in get_args(each)]
+
+    @classmethod
+    def default_text(cls, name: str) -> str:
+        """A setting's default as it is typed. Empty where there is none, or where its help says what happens."""
+        default = cls.model_fields[name].default
+        return str(default).lower() if isinstance(default, str | int | float) else ""
+
+    @classmethod
+    def sections(cls) -> dict[str, list[str]]:
+        """The settings' names, under the docstring of the class that declares them."""
+        sections: dict[str, list[str]] = {}
+        for name in cls.model_fields:
+            owner = next(each for each in reversed(cls.__mro__) if name in getattr(each, "model_fields", ()))
+            sections.setdefault(str(owner.__doc__).rstrip("."), []).append(name)
+        return sections
+
     @classmethod
     def load(cls, path: str | Path | None = None, **overrides: Any) -> Self:
-        """The settings in a TOML file or an HDF5 output, if given, with `overrides` on top. An error names the key."""
+        """The settings in a TOML file or in an output, if given, with `overrides` on top. An error names the key."""
         values = ({} if path is None else cls._read(Path(path))) | overrides
         try:
             return cls(**values)
@@ -44,10 +79,8 @@ class Options(BaseModel):
 
     @classmethod
     def _read(cls, path: Path) -> dict[str, Any]:
-        from pnp.files.errors import blame
-
         with blame(path):
-            if path.suffix.lower() in (".h5", ".hdf5"):
+            if path.suffix.lower() in VOLUME_SUFFIXES:
                 from pnp.files.volumes import stored_config
 
                 values = json.loads(stored_config(path))
@@ -69,4 +102,7 @@ class Options(BaseModel):
         if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
             close = difflib.get_close_matches(key, cls.model_fields, n=1)
             return f"{place}there is no setting {key!r}" + (f"; did you mean {close[0]!r}?" if close else ".")
+        if problem["type"] == "float_parsing":
+            message = "write a number with a decimal point, and without a unit"
+            message += ", in mm" if cls.model_fields[key].title == "MM" else ""
         return f"{place}{key} = {problem['input']!r}: {message}."

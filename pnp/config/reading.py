@@ -1,31 +1,29 @@
 """How a scan's file is read, and what the file lacks."""
 
-import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from pnp.config.options import Options
 
 AXES = ("view", "step", "row", "column")
-Name = Annotated[str, BeforeValidator(lambda name: os.fspath(name) if isinstance(name, os.PathLike) else name)]
 
 
 class ReadingOptions(Options):
     """How a scan's file is read, and what the file lacks."""
 
-    projections: Name | None = Field(default=None, title="NAME")
+    projections: str | None = Field(default=None, title="NAME")
     """The HDF5 dataset or MATLAB variable that holds the projections, or in a folder a pattern such as 'tomo_*'."""
-    flats: Name | None = Field(default=None, title="NAME")
+    flats: str | None = Field(default=None, title="NAME")
     """The flats: a dataset or variable of the scan's file, or a file, a folder or a pattern."""
-    darks: Name | None = Field(default=None, title="NAME")
+    darks: str | None = Field(default=None, title="NAME")
     """The darks, named like the flats."""
     axes: str | None = Field(default=None, title="ORDER")
     """The order of the stored axes, if it is not view,row,column. A stack of sinograms is row,view,column."""
     steps: int | None = Field(default=None, ge=1, title="COUNT")
     """How many consecutive frames are the phase steps of one view, where the file has no step axis."""
-    angles: Name | None = Field(default=None, title="START:STOP|FILE")
+    angles: str | None = Field(default=None, title="START:STOP|FILE")
     """Evenly spaced angles in degrees, or a text, CSV or .npy file, a dataset or a variable that lists them."""
     endpoint: bool | None = None
     """Whether the last view was taken at STOP. By default this is judged from the first and last views."""

@@ -7,16 +7,15 @@ from pydantic import Field, model_validator
 
 from pnp.config.method import DenoiserName
 from pnp.config.options import Options
-from pnp.config.reading import Name
 
 
 class SelfSupervisedOptions(Options):
-    """Denoising the projections before the logarithm, and the training of Noise2Self and Noise2Inverse."""
+    """Denoising the projections, and learning from the scan itself."""
 
     pre: DenoiserName | None = Field(default=None, title="NAME")
     """Denoise the projections first: noise2self, which learns from the scan itself, or any image denoiser."""
 
-    pre_weights: Name | None = Field(default=None, title="NAME|PATH")
+    pre_weights: str | None = Field(default=None, title="NAME|PATH")
     """The weights of the --pre denoiser. With a saved model, noise2self does not train."""
 
     save_pre_weights: Path | None = Field(default=None, title="PATH", exclude=True)

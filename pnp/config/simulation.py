@@ -11,7 +11,7 @@ MAX_SAMPLES = 2**31  # of the counts, and of the phantom: a simulation is held i
 
 
 class PhantomOptions(Options):
-    """A slab through the middle of a breast. The anatomy scales with the grid's width."""
+    """The phantom: a slab through a breast, which scales with the grid's width."""
 
     size: int = Field(default=256, ge=16, le=4096, title="VOXELS")
     """Voxels across the grid."""

@@ -29,6 +29,9 @@ def read_folder(folder: Path, found: Found) -> None:
         path.resolve() for name in (found.options.flats, found.options.darks) if name for path in _match(name, folder)
     }
     groups = {name: paths for name, paths in groups.items() if not stated or paths[0].resolve() not in stated}
+    if not groups and not found.options.projections:
+        others = sorted(each.name for each in folder.iterdir() if each.name[0] != ".")
+        raise ValueError(f"it holds no TIFF files of projections, but {listed(others)}; name the scan's own file.")
     if pattern := found.options.projections:
         matches = grouped(tiff_files(_match(pattern, folder, inside_first=True)), folder)
         name = _largest(matches, f"TIFF files that match {pattern}")
@@ -37,7 +40,7 @@ def read_folder(folder: Path, found: Found) -> None:
         name = _largest(groups, "TIFF files")
         views = ordered(name, groups[name], folder)
     groups.pop(name, None)
-    found.notes.append(f"The projections are {len(views.paths)} files, {_span(views.paths)}.")
+    found.notes.append(f"The projections are {_span(views.paths)}.")
     references = {key: _references(key, groups, views, folder, found) for key in ("flats", "darks")}
     if groups:
         found.notes.append(f"Left out: {listed(_span(paths) for paths in groups.values())}.")
@@ -162,4 +165,4 @@ def _notice_sinograms(name: str, found: Found) -> None:
 
 def _span(paths: list[Path]) -> str:
     first = f"{paths[0].parent.name}/{paths[0].name}"
-    return first if len(paths) == 1 else f"{first} to {paths[-1].name}"
+    return first if len(paths) == 1 else f"{first} to {paths[-1].name} ({len(paths)} files)"

@@ -18,7 +18,7 @@ from pnp.files.units import radians
 from pnp.scan import MAX_FRAMES, Scan
 
 LAYOUT = ("projections", "flats", "darks", "axes", "steps")  # these say how to read, so they can't be changed later
-_RANGE = re.compile(r"\s*([-+]?[\d.]+)\s*:\s*([-+]?[\d.]+)\s*")
+_RANGE = re.compile(r"\s*([-+]?[\d.]+)\s*(?:°|deg)?\s*:\s*([-+]?[\d.]+)\s*(?:°|deg)?\s*")
 
 
 def complete(scan: Scan, options: ReadingOptions) -> Scan:
@@ -26,7 +26,9 @@ def complete(scan: Scan, options: ReadingOptions) -> Scan:
     with blame(scan.sources[0] if scan.sources else Path("The scan")):
         scan = applied(scan, options)
         if scan.angles is None:
-            raise ValueError(f"there are 0 angles for {scan.projections.shape[0]} views; give them with --angles.")
+            raise ValueError(
+                f"there are 0 angles for {scan.projections.shape[0]} views; give them, as in --angles 0:180."
+            )
         if np.ptp(scan.angles) == 0:
             raise ValueError(f"all {len(scan.angles)} views are at one angle; give the right ones with --angles.")
         if scan.reversed_rotation is None and scan.source_to_detector and scan.pixel_size:
@@ -77,7 +79,7 @@ def _turned(scan: Scan, backwards: bool, **changes: Any) -> Scan:
 
 def _angles(scan: Scan, name: str, found: Found) -> NDArray[np.float64]:
     if not _is_external(scan, name):
-        raise ValueError(f"angles = {name!r} is not START:STOP, nor a file, nor a dataset given to read_scan.")
+        raise ValueError(f"angles = {name!r} is not START:STOP, such as 0:180, nor a file, nor a dataset in the scan.")
     places = np.arange(scan.projections.shape[0]) if scan.view_numbers is None else scan.view_numbers
     if ends := _RANGE.fullmatch(name):
         return _spaced(scan, np.array(ends.groups(), np.float64), places, found)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from operators.checks import lengths
 from pnp import __version__
 from pnp.config.options import FORMAT_VERSION, check_version
-from pnp.files import hdf5
+from pnp.files import hdf5, tiffs
 from pnp.files.output import atomic, check_output
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**25  # 32-bit offsets, less room for the page headers
@@ -25,32 +25,32 @@ CLASSIC_TIFF_BYTES = 2**32 - 2**25  # 32-bit offsets, less room for the page hea
 
 @dataclass(frozen=True)
 class Header:
+    """All that a volume's file holds besides the values."""
+
     shape: tuple[int, ...]
     voxel_size: tuple[float, ...]
     length_unit: str
     facts: dict[str, Any]
 
+    @classmethod
+    def of(
+        cls, shape: Sequence[int], *, voxel_size: Any, units: str, length_unit: str, center: float | None, config: str
+    ) -> Self:
+        """`length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text."""
+        facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
+        known = {name: fact for name, fact in facts.items() if fact is not None}
+        return cls(tuple(map(int, shape)), lengths("voxel_size", voxel_size, 3), length_unit, known)
+
+    def write(self, file: io.BufferedRandom, suffix: str) -> int:
+        """Write all but the values, and give the offset at which they belong."""
+        return _STARTS[suffix.lower()](file, self)
+
 
 @contextmanager
-def volume_writer(
-    path: str | Path,
-    shape: Sequence[int],
-    *,
-    voxel_size: float | Sequence[float],
-    units: str,
-    length_unit: str,
-    center: float | None,
-    config: str,
-) -> Iterator[Callable[[ArrayLike], None]]:
-    """A function that takes the (z, y, x) volume's slabs in order. The file appears when the last one is in.
-
-    `length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text.
-    """
-    path = Path(path)
+def volume_writer(path: str | Path, shape: Sequence[int], **facts: Any) -> Iterator[Callable[[ArrayLike], None]]:
+    """A function that takes the (z, y, x) volume's slabs in order. The file appears when the last one is in."""
+    path, header = Path(path), Header.of(shape, **facts)
     check_output(path, (), overwrite=True)
-    sizes = lengths("voxel_size", voxel_size, 3)
-    facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
-    header = Header(tuple(map(int, shape)), sizes, length_unit, {k: v for k, v in facts.items() if v is not None})
     needed, free = 4 * math.prod(header.shape), shutil.disk_usage(path.resolve().parent).free
     if needed > free:
         raise OSError(f"{path} needs {needed / 1e6:.0f} MB, but its disk has {free / 1e6:.0f} MB free.")
@@ -65,23 +65,25 @@ def volume_writer(
         written += len(values)
 
     with atomic(path) as temporary, temporary.open("w+b") as file:
-        file.seek(STARTS[path.suffix.lower()](file, header))
+        file.seek(header.write(file, path.suffix))
         yield write
         if written < header.shape[0]:
             raise ValueError(f"{path} was not written: only {written} of its {header.shape[0]} slices were given.")
 
 
 def stored_config(path: Path) -> str:
-    """The JSON text of the settings that made an HDF5 output."""
+    """The JSON text of the settings that made an output."""
     path.stat()
-    with hdf5.open_hdf5(path) as file:
-        if "volume" not in file or not (config := hdf5.text(file["volume"], "config")):
-            raise ValueError("it holds no config; give a TOML file, or an output of pnp.")
-        check_version(hdf5.text(file["volume"], "format_version"))
-    return config
-
-
-# Each of these writes all but the values, and returns the offset at which they belong.
+    facts = {}
+    if path.suffix.lower() in tiffs.TIFF_SUFFIXES:
+        facts = tiffs.described(path)[0]
+    elif h5py.is_hdf5(path):
+        with hdf5.open_hdf5(path) as file:
+            facts = {key: hdf5.text(file["volume"], key) for key in ("config", "format_version") if "volume" in file}
+    if not facts.get("config"):
+        raise ValueError("it holds no config; give a TOML file, or a .h5 or .tif output of pnp.")
+    check_version(facts.get("format_version"))
+    return facts["config"]
 
 
 def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:
@@ -134,4 +136,4 @@ def _start_npy(file: io.BufferedRandom, header: Header) -> int:
     return file.tell()
 
 
-STARTS = {".h5": _start_hdf5, ".hdf5": _start_hdf5, ".tif": _start_tiff, ".tiff": _start_tiff, ".npy": _start_npy}
+_STARTS = {".h5": _start_hdf5, ".hdf5": _start_hdf5, ".tif": _start_tiff, ".tiff": _start_tiff, ".npy": _start_npy}

@@ -2,20 +2,19 @@
 
 import fnmatch
 import re
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from pnp.files import hdf5, units
 from pnp.files.errors import blame, listed
 from pnp.files.frames import Box, LazyFrames, read_npy
 from pnp.files.series import grouped, ordered, tiff_files
-from pnp.files.tiffs import TIFF_SUFFIXES, read_tiffs
+from pnp.files.tiffs import TIFF_SUFFIXES, described, read_tiffs
 from pnp.images.stack import Stack
 from pnp.scan import check_size
+from pnp_runtime import extras
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
 
@@ -29,7 +28,7 @@ def read_stack(path: str | Path, select: str | None = None) -> Stack:
         if path.is_dir():
             return _folder(path, select)
         if suffix in TIFF_SUFFIXES:
-            return _stack(read_tiffs([path]), [path], **_tiff_facts(path))
+            return _stack(read_tiffs([path]), [path], **_facts(*described(path)))
         if suffix in _HDF5_SUFFIXES:
             return _hdf5(path, select)
         if suffix == ".npy":
@@ -70,30 +69,12 @@ def _folder(folder: Path, select: str | None) -> Stack:
     else:
         series = ordered(name, groups[name], folder)
         paths, gaps = series.paths, np.diff([] if series.counter is None else series.counter)
-    stack = _stack(read_tiffs(paths), paths, **_tiff_facts(paths[0]))
+    stack = _stack(read_tiffs(paths), paths, **_facts(*described(paths[0])))
     if strays := sorted({*tiffs} - {*paths}):
         stack.notes.append(f"Left out {listed(path.name for path in strays)}.")
     if after := [paths[index].name for index in np.flatnonzero(gaps > 1.5 * gaps.min(initial=np.inf))]:
         stack.notes.append(f"Numbers are missing after {listed(after)}.")
     return stack
-
-
-def _tiff_facts(path: Path) -> dict[str, Any]:
-    with blame(path), tifffile.TiffFile(path) as tiff:
-        imagej, ome, (across, down) = tiff.imagej_metadata or {}, tiff.ome_metadata, tiff.pages.first.resolution
-    if ome:
-        image = tifffile.xml2dict(ome)["OME"]["Image"]
-        image = image[0] if isinstance(image, list) else image
-        pixels, info = image["Pixels"], image.get("Description")
-        axes = [f"PhysicalSize{axis}" for axis in "ZYX"]
-        axes = [axis if axis in pixels else axes[2] for axis in axes]
-        sizes = [pixels.get(axis, 0) for axis in axes]
-        named = [pixels.get(f"{axis}Unit", "um") for axis in axes]
-    else:
-        sizes, info = [1 / (down or 1), 1 / (across or 1)], imagej.get("Info")
-        sizes = [imagej.get("spacing", sizes[1]), *sizes] if imagej else []
-        named = [str(imagej.get(key, imagej.get("unit"))).replace("\\u00B5", "u") for key in ("zunit", "yunit", "unit")]
-    return _facts(dict(re.findall(r"^(\w+) = (.+)$", str(info), re.MULTILINE)), sizes, named)
 
 
 def _hdf5(path: Path, select: str | None) -> Stack:
@@ -139,8 +120,7 @@ def _is_dicom(path: Path) -> bool:
 
 
 def _dicom(paths: list[Path], select: str | None) -> Stack:
-    if not find_spec("pydicom"):
-        raise ValueError("DICOM needs pydicom; run pip install 'pnp-ct[dicom]'.")
+    extras.require("pydicom", "DICOM")
     from pnp.images.dicom import read_series
 
     return read_series(paths, select)

@@ -13,12 +13,12 @@ from operators.grid import Grid
 from pnp import files
 from pnp.config import Config
 from pnp.files.frames import LazyFrames
+from pnp.files.volumes import Header
 from pnp.pipeline.job import Callback
 from pnp.pipeline.run import Run, completed, portable
 from pnp.scan import Scan
 from pnp.solvers.run import Iteration
 from pnp.streaming.disk import DiskArray
-from pnp.streaming.output import begin_volume
 from pnp.streaming.reading import Progress
 from pnp.streaming.workers import workers
 from pnp.streaming.workspace import Workspace, resumable, stamps
@@ -79,7 +79,7 @@ def reconstruct_to(
             config = config.model_copy(update={"save_pre_weights": None})
         run = Run.settle(scan, config, pool, space, progress, callback)
         result = _described(run, scan)
-        sink = begin_volume(space, path.suffix, result.grid.shape, **result._facts())
+        sink = _begun(space, path.suffix, Header.of(result.grid.shape, **result._facts()))
         result = _filled(result, run, sink)
         files.check_output(path, scan.sources, overwrite)  # hours may have passed
         space.end()
@@ -103,6 +103,15 @@ def _described(run: Run, scan: Scan) -> Reconstruction:
         fbp_slice=np.empty(0, np.float32),
         notes=run.notes,
     )
+
+
+def _begun(space: Workspace, suffix: str, header: Header) -> DiskArray:
+    """The values of the output, which is still in the workspace. Slices that an earlier run finished are kept."""
+    path = space.array("volume", header.shape).path
+    if "slices" not in space.done:
+        with path.open("w+b") as file:
+            space.done["offset"] = header.write(file, suffix)
+    return DiskArray(path, header.shape, offset=space.done["offset"])
 
 
 def _filled(result: Reconstruction, run: Run, sink: NDArray[np.float32] | DiskArray) -> Reconstruction:

@@ -23,7 +23,6 @@ from operators.padding import covering_grid
 from operators.phase import DifferentialPhase
 from pnp.config import Config
 from pnp.grating.oneshot import OneShot
-from pnp.images.denoising import denoise_slices
 from pnp.pipeline.signal import Signal
 from pnp.pipeline.tally import Tally
 from pnp.preprocess.region import Region
@@ -34,6 +33,7 @@ from pnp.solvers.least_squares import LeastSquares
 from pnp.solvers.pgd import pgd_steps
 from pnp.solvers.prior import Prior
 from pnp.solvers.run import Result, run
+from pnp.streaming.denoising import denoise_slices
 from pnp.streaming.disk import within
 from pnp_runtime.arrays import as_tensor
 

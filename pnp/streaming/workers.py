@@ -12,6 +12,7 @@ import torch
 from pnp.config.method import ResourceOptions
 from pnp.devices import choose_device
 from pnp.streaming import memory
+from pnp_runtime import extras
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -77,14 +78,21 @@ class Cluster(Here):
 @contextmanager
 def workers(options: ResourceOptions) -> Iterator[Here]:
     """What `options` allow, for the length of a run."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(options.threads or before)
-    try:
+    with limited_threads(options.threads):
         if options.scheduler is None:
             yield Here(options)
         else:
             with _connect(options.scheduler) as client:
                 yield Cluster(options, client)
+
+
+@contextmanager
+def limited_threads(most: int | None) -> Iterator[None]:
+    """Torch's limit is that of the kernels and the readers too."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(most or before)
+    try:
+        yield
     finally:
         torch.set_num_threads(before)
 
@@ -107,12 +115,9 @@ def own_gpu(address: str, addresses: Iterable[str], gpus: int) -> int:
 
 
 def _connect(address: str) -> Any:
+    distributed = extras.require("distributed", "--scheduler")
     try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError("--scheduler needs Dask; install it with: pip install 'pnp-ct[cluster]'") from None
-    try:
-        return Client(address, timeout=PATIENCE, set_as_default=False)
+        return distributed.Client(address, timeout=PATIENCE, set_as_default=False)
     except OSError:
         raise OSError(f"No Dask scheduler answers at {address}; check --scheduler.") from None
 

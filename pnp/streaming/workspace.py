@@ -40,7 +40,7 @@ class Workspace:
 
     def reserve(self, needed: int, *begun: Path) -> None:
         """Refuse work whose files will not fit on the disk. Those that are `begun` hold some of it already."""
-        needed -= sum(512 * path.stat().st_blocks for path in begun)
+        needed -= sum(512 * getattr(path.stat(), "st_blocks", 0) for path in begun)  # Windows does not count them
         if needed > (free := shutil.disk_usage(self.folder).free):
             raise OSError(
                 f"The run needs {size_text(needed)} in {self.folder.parent}, which has {size_text(free)} free."

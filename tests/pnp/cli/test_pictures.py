@@ -9,22 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 import pnp
-from pnp.cli import main
 from pnp.files import write_scan
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(text, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(text.split())
-        printed = capsys.readouterr()
-        assert ended.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 def test_the_demo_ranks_the_methods(command):

@@ -65,13 +65,18 @@ def test_a_run_shows_progress_and_its_config_repeats_it_on_any_machine(run):
     assert [config[key] for key in ("memory", "threads", "scheduler", "device")] == [None, None, None, "auto"]
     assert run("scan.h5 -o two.tif --config one.h5")[0] == 0
     assert_same(tifffile.imread("two.tif"), volume, 1e-6)
+    assert pnp.Config.load("two.tif") == pnp.Config.load("one.h5")
     assert_same(volume, pnp.reconstruct(rods(rows=6), pnp.Config(denoiser="tv", strength=2)).volume[1:4])
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("none.h5 -o out.h5", "none.h5"),
+        ("none.h5 -o out.h5", "Error: none.h5: No such file"),
+        (". -o out.h5", "no TIFF files of projections, but cut.h5, darks.npy"),
+        ("scan.h5 -o out.h5 --angles 0:360:48", "not START:STOP, such as 0:180"),
+        ("scan.h5 -o out.h5 --config darks.npy", "darks.npy: it holds no config"),
+        ("scan.h5 -o photo.h5", "saves a picture beside photo.h5, but photo.png exists"),
         ("cut.h5 -o out.h5", "cut.h5: it can't be read, and may be truncated"),
         ("scan.h5 -o out.h5 --flats narrow.npy", "flats are shaped (2, 6, 40)"),
         ("scan.h5 -o out.h5 --config typo.toml", "'strenght'; did you mean 'strength'"),
@@ -87,6 +92,7 @@ def test_a_run_shows_progress_and_its_config_repeats_it_on_any_machine(run):
 )
 def test_bad_input_gives_one_line_and_changes_nothing(run, line, cause):
     Path("cut.h5").write_bytes(Path("scan.h5").read_bytes()[:9000])
+    Path("photo.png").touch()
     Path("typo.toml").write_text("strenght = 2")
     np.save("narrow.npy", np.ones((2, 6, 40)))
     np.save("darks.npy", np.zeros((2, 6, 48)))
@@ -94,6 +100,14 @@ def test_bad_input_gives_one_line_and_changes_nothing(run, line, cause):
     status, log = run(line)
     assert status == 1 and log.count("\n") == 1 and cause in log
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_fbp_says_which_settings_it_does_not_use(run, command):
+    assert "no effect: --denoiser, --strength." in command(
+        "reconstruct scan.h5 -o a.h5 --method fbp --denoiser tv --strength 2"
+    )
+    assert "no effect" not in command("reconstruct scan.h5 -o b.h5 --method fbp --angles 0°:360°")
+    assert_same(stored("a.h5")[0], stored("b.h5")[0], 1e-5)
 
 
 def test_zero_counts_leave_no_streaks(run):

@@ -23,3 +23,26 @@ def test_a_bad_config_names_the_file_and_the_key(tmp_path, content, message):
 def test_flags_override_a_file_saved_on_windows(tmp_path):
     (tmp_path / "run.toml").write_bytes(b"\xef\xbb\xbfformat_version = 1\r\npixel_size = 0.1\r\nangles = '0:180'\r\n")
     assert pnp.Config.load(tmp_path / "run.toml", pixel_size="0.2") == pnp.Config(pixel_size=0.2, angles="0:180")
+
+
+def test_values_are_taken_as_people_type_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    typed = pnp.Config(
+        method="PGD", signal="Dark_Field", denoiser="INSIDEnet", post="U-Net", device="CPU", flats="~/Flat_A.tif"
+    )
+    plain = {"method": "pgd", "signal": "dark-field", "denoiser": "insidenet", "post": "unet", "device": "cpu"}
+    assert typed == pnp.Config(**plain, flats=tmp_path / "Flat_A.tif")
+    assert typed.flats == f"{tmp_path}/Flat_A.tif"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"pixel_size": "50um"}, "'50um': .*without a unit, in mm"),
+        ({"strength": "0,5"}, "'0,5': write a number with a decimal point"),
+        ({"device": "gpu"}, "choose auto, cpu, cuda or cuda:N"),
+    ],
+)
+def test_a_value_that_is_in_doubt_is_refused_with_the_way_out(given, message):
+    with pytest.raises(ValueError, match=message):
+        pnp.Config.load(**given)

@@ -6,8 +6,8 @@ import pytest
 import tifffile
 
 import pnp
-from pnp.images.denoising import denoise_slices
 from pnp.images.reading import read_stack
+from pnp.streaming.denoising import denoise_slices
 
 TV = "--denoiser tv"
 
@@ -24,6 +24,8 @@ def test_metadata_survives_every_format(run, noisy):
         assert (facts["units"], facts["center"], facts["length_unit"]) == ("1/mm", 25.5, "mm")
         np.testing.assert_allclose(facts["voxel_size"], (0.3, 0.2, 0.1))
     assert "Wrote" in run(f"denoise c.h5 -o d.npy {TV}")
+    assert "by tv" in run("denoise a.h5 -o e.npy --config b.tif --threads 1")
+    np.testing.assert_array_equal(np.load("e.npy"), pnp.denoiser("tv")(noisy))
 
 
 def test_ome_voxel_sizes(tmp_path, noisy):

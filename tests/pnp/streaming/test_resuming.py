@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pnp
+from denoisers.tiling import denoise_tiled
 from pnp.config.denoising import DenoisingOptions
 from pnp.files import write_scan
 from pnp.images import denoising
@@ -120,16 +121,16 @@ def test_two_runs_cannot_write_one_output(tmp_path):
 def test_denoising_resumes_and_its_tiles_follow_the_memory(monkeypatch, tmp_path):
     noisy, sizes = np.random.default_rng(0).standard_normal((3, 40, 700), np.float32), []
     np.save("noisy.npy", noisy)
-    tiled, options = denoising.denoise_tiled, DenoisingOptions(denoiser="tv", sigma=1, memory="2MB")
+    options = DenoisingOptions(denoiser="tv", sigma=1, memory="2MB")
 
     def interrupted(*given):
         sizes.append(given[-1])
         stop_at(1)("", len(sizes) == 2, 3)
-        return tiled(*given)
+        return denoise_tiled(*given)
 
     monkeypatch.setattr("pnp.streaming.memory.overhead", lambda: -3_000_000)
     monkeypatch.setattr(denoising, "RECORD", 0)
-    monkeypatch.setattr(denoising, "denoise_tiled", interrupted)
+    monkeypatch.setattr("pnp.streaming.denoising.denoise_tiled", interrupted)
     with pytest.raises(KeyboardInterrupt):
         denoising.denoise_stack(read_stack("noisy.npy"), tmp_path / "out.npy", options)
     denoising.denoise_stack(read_stack("noisy.npy"), tmp_path / "out.npy", options)

@@ -1,5 +1,7 @@
 """The `pnp` command. Each subcommand is the function of its name in the module of its name, and imports torch late."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -14,6 +16,9 @@ COMMANDS = ("reconstruct", "compare", "denoise", "info", "demo", "simulate", "tr
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input, which is a ValueError or an OSError, gives one line and exit status 1."""
+    # Searching all that the libraries define for cycles, while they load and again at the exit, takes a second.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_pnp)
     for name in COMMANDS:

@@ -20,11 +20,9 @@ def denoise(
     """Denoise reconstructed slices. The output is .h5, .tif or .npy, or without a suffix a folder of TIFF or DICOM."""
     from pnp.images.denoising import denoise_stack
     from pnp.images.reading import read_stack
-    from pnp.streaming.workers import limited_threads
 
-    with limited_threads(settings.threads):
-        stack = read_stack(images, select)
-        for note in stack.notes:
-            print(note)
-        denoise_stack(stack, output, settings, overwrite)
+    stack = read_stack(images, select)
+    for note in stack.notes:
+        print(note)
+    denoise_stack(stack, output, settings, overwrite)
     print(f"Wrote {output}: {' x '.join(map(str, stack.slices.shape))}, denoised by {settings.denoiser}.")

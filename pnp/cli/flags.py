@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -36,24 +37,40 @@ class Sectioned(TyperCommand):
 
 
 def with_settings(model: type[Options]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Replace a command's `settings` parameter by `--config FILE` and one flag for each field of `model`."""
+    """Replace a command's `settings` parameter by `--config FILE` and one flag for each field of `model`.
+
+    The whole command keeps within `--threads`.
+    """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(*, config: Path | None, **arguments: Any) -> None:
             flags = {name: arguments.pop(name) for name in model.model_fields}
             given = {name: value for name, value in flags.items() if value is not None}
-            command(settings=model.load(config, **given), **arguments)
+            settings = model.load(config, **given)
+            with _limited(getattr(settings, "threads", arguments.pop("threads", None))):
+                command(settings=settings, **arguments)
 
         parameters = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
         source = typer.Option(metavar="FILE", help="Settings in TOML, or an earlier output's. The flags override them.")
         parameters.append(_flag("config", Path, source))
+        if "threads" not in model.model_fields:
+            most = typer.Option(min=1, max=4096, metavar="COUNT", help="The most CPU threads. By default, all cores.")
+            parameters.append(_flag("threads", int, most))
         parameters += [_field_flag(model, name, title) for title, names in model.sections().items() for name in names]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run
 
     return decorate
+
+
+def _limited(threads: int | None) -> AbstractContextManager[None]:
+    if threads is None:  # so the command can still refuse its input before torch is loaded
+        return nullcontext()
+    from pnp_runtime.threads import limited
+
+    return limited(threads)
 
 
 def _field_flag(model: type[Options], name: str, section: str) -> inspect.Parameter:

@@ -13,6 +13,7 @@ from pnp.config.method import ResourceOptions
 from pnp.devices import choose_device
 from pnp.streaming import memory
 from pnp_runtime import extras
+from pnp_runtime.threads import limited
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -78,23 +79,12 @@ class Cluster(Here):
 @contextmanager
 def workers(options: ResourceOptions) -> Iterator[Here]:
     """What `options` allow, for the length of a run."""
-    with limited_threads(options.threads):
+    with limited(options.threads):
         if options.scheduler is None:
             yield Here(options)
         else:
             with _connect(options.scheduler) as client:
                 yield Cluster(options, client)
-
-
-@contextmanager
-def limited_threads(most: int | None) -> Iterator[None]:
-    """Torch's limit is that of the kernels and the readers too."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(most or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def write_behind(store: Callable[[Outcome], None], outcomes: Iterable[Outcome]) -> None:

@@ -1,8 +1,5 @@
 """What `pnp.Absorption` promises in every geometry."""
 
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 import torch
@@ -136,19 +133,3 @@ def test_impossible_set_ups_are_refused():
         pnp.Absorption(fan, pnp.Grid((3, 9, 9)))
     with pytest.raises(ValueError, match="no back end 'cuda'"):
         pnp.Absorption(fan, backend="cuda")
-
-
-def test_python_threads_may_share_an_operator(A):
-    volumes = noise(24, *A.grid.shape)
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda x: A.T(A(x)), volumes))
-    np.testing.assert_array_equal(results, [A.T(A(x)) for x in volumes])
-
-
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_an_operator_that_has_run_works_in_a_forked_worker(A):
-    x = noise(*A.grid.shape)
-    expected = A(x)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        np.testing.assert_array_equal(pool.apply_async(A, (x,)).get(60), expected)

@@ -18,15 +18,16 @@ print(outer(), len(outer.stats.cache_hits))
 """
 
 
-def test_cached_code_is_reused_until_an_inlined_file_changes(tmp_path):
+def test_compiling_is_announced_and_its_code_is_reused_until_an_inlined_file_changes(tmp_path):
     def run(value):
         inner = f"from pnp_runtime.kernels import inline\n@inline\ndef value():\n    return {value}\n"
         (tmp_path / "inner.py").write_text(inner)
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        return subprocess.check_output([sys.executable, tmp_path / "outer.py"], env=environment, text=True).split()
+        done = subprocess.run([sys.executable, tmp_path / "outer.py"], env=environment, text=True, capture_output=True)
+        return *done.stdout.split(), done.stderr.count("Compiling kernels")
 
     (tmp_path / "outer.py").write_text(OUTER)
-    assert [run(1), run(1), run(22)] == [["1", "0"], ["1", "1"], ["22", "0"]]
+    assert [run(1), run(1), run(22)] == [("1", "0", 1), ("1", "1", 0), ("22", "0", 1)]
 
 
 def test_aligned_arrays_start_on_a_cache_line():

@@ -17,7 +17,7 @@ def ends_at_stop(scan: Scan, span: float, count: int, notes: list[str]) -> bool:
     gap, error = 0.5, np.inf
     if closes and scan.projections.shape[0] >= 2 * SEAM and scan.projections.shape[-1] >= 32:
         gap, error = _seam_gap(scan, abs(span) / count, mirrored=round(half_turns) % 2 == 1)
-    if abs(gap - 0.5) > 2 * error + 0.1:
+    if abs(gap - 0.5) > 2 * error + 0.1 and gap > -0.4 and error < 0.5:  # the gap is 0 or 1; far from both, it is noise
         endpoint = gap < 0.5
         reason = "it repeats the first" if endpoint else "it does not repeat the first"
     else:
@@ -44,7 +44,11 @@ def _seam_gap(scan: Scan, step: float, mirrored: bool) -> tuple[float, float]:
     width = frames.shape[-1]
     frames = ndimage.gaussian_filter1d(frames, np.clip(step * width / 2, 1.5, width / 16), axis=-1)  # a step's motion
     if mirrored:  # half a turn on, a view is mirrored about the axis
-        shift = _mirror_match(frames[SEAM], frames[SEAM - 1], np.ones((2, *frames.shape[1:]), bool))[1]
+        from pnp.preprocess.opposites import mirror_match, overlap
+
+        everywhere = np.ones(frames.shape[1:], bool)
+        match = mirror_match(frames[SEAM], frames[SEAM - 1], everywhere, everywhere, 1, differential=False)
+        shift = int(np.argmax(match * overlap(width) ** 0.3)) - (width - 1)
         frames[:SEAM] = np.roll(frames[:SEAM, :, ::-1], shift, -1)
         frames = frames[..., max(shift, 0) : width + min(shift, 0)]
     before, after = frames[: SEAM - 2].mean(0), frames[SEAM + 2 :].mean(0)
@@ -64,51 +68,21 @@ def _seam_gap(scan: Scan, step: float, mirrored: bool) -> tuple[float, float]:
 
 def turns_backwards(scan: Scan, notes: list[str]) -> bool:
     """Whether the rays that a fan or cone scan measures twice agree clearly better with its angles negated."""
+    from pnp.preprocess.opposites import misfits_by_direction
+
     assert scan.angles is not None and scan.pixel_size and scan.source_to_detector
     rows, columns = scan.projections.shape[-2:]
     level = int(np.clip(rows // 2 if scan.center_row is None else scan.center_row, 0, rows - 1))
     views = np.sort(np.argsort(scan.angles % (2 * np.pi))[:: max(len(scan.angles) // 360, 1)])
     sinogram = _transmission(scan, views, slice(max(level - 2, 0), level + 3), 1, 256)[:, 0]
-    sinogram = ndimage.gaussian_filter1d(sinogram, 1.0, axis=-1)
-    pitch = scan.pixel_size[1] * -(-columns // 256)
-    fan = np.arctan((np.arange(sinogram.shape[1]) - sinogram.shape[1] / 2) * pitch / scan.source_to_detector)
-    forward, backward = (_opposite_misfit(sinogram, sign * scan.angles[views], fan) for sign in (1, -1))
+    focal = scan.source_to_detector / (scan.pixel_size[1] * -(-columns // 256))
+    forward, backward = misfits_by_direction(sinogram, scan.angles[views], focal)
     if backward < min(0.6 * forward, 0.5):
         notes.append("The angles were negated, as opposite rays agree only then (--no-reverse-rotation keeps them).")
         return True
     if forward >= 0.6 * backward:
         notes.append("The data do not confirm the direction of rotation; if edges double, try --reverse-rotation.")
     return False
-
-
-def _opposite_misfit(sinogram: Floats, angles: Floats, fan: Floats) -> float:
-    """Sort the rays by direction, as in a parallel scan, and compare each half turn with the other's mirror image."""
-    angles = angles % (2 * np.pi)
-    ring = np.sort(np.r_[angles - 2 * np.pi, angles, angles + 2 * np.pi])
-    count = int(np.clip(np.pi / max(np.median(np.diff(np.unique(ring))), 1e-6), 4, 360))
-    wanted = (np.arange(2 * count)[:, None] * np.pi / count + fan) % (2 * np.pi)  # (direction, column)
-    rays = np.stack(
-        [np.interp(at, angles, line, period=2 * np.pi) for at, line in zip(wanted.T, sinogram.T, strict=True)], 1
-    )
-    after = np.searchsorted(ring, wanted, "right")
-    measured = ring[after] - ring[after - 1] < 2.5 * np.pi / count
-    return _mirror_match(rays[:count], rays[count:], measured.reshape(2, count, -1), along=0)[0]
-
-
-def _mirror_match(one: Floats, other: Floats, valid: NDArray[np.bool_], along: int | None = None) -> tuple[float, int]:
-    """The least misfit between `one` and `other` mirrored and shifted, as a share of their variance; and that shift."""
-    width, best = one.shape[1], (1.0, 0)
-    for shift in range(-width * 7 // 8 + 8, width * 7 // 8 - 7):
-        here, there = (np.s_[:, max(each, 0) : width + min(each, 0)] for each in (shift, -shift))
-        both = valid[0][here] & valid[1][:, ::-1][there]
-        if both.sum() < max(valid[0].size / 100, 8):
-            continue
-        pair = [part * both for part in (one[here], other[:, ::-1][there])]
-        counts = np.maximum(both.sum(along), 1)
-        a, b = ((part - part.sum(along) / counts) * both for part in pair)
-        if (spread := np.sum(a * a + b * b)) > 1e-6 * both.sum() * one.var():
-            best = min(best, (float(np.sum((a - b) ** 2) / spread), shift))
-    return best
 
 
 def _transmission(scan: Scan, views: NDArray[np.intp], rows: slice, *most: int) -> Floats:

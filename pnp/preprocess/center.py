@@ -1,20 +1,18 @@
 """Find the column on which the axis falls: a ray and its opposite measure the same, mirrored about that column."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import ndimage
 
-from operators.geometry import CircularGeometry, DivergentBeam, Floats
-from pnp.preprocess.region import around_circle, full_circle
+from operators.geometry import CircularGeometry, DivergentBeam
+from pnp.preprocess.opposites import Sinogram, mirror_match, overlap, shared_columns
+from pnp.preprocess.region import around_circle
 from pnp.preprocess.seam import seam_center
 
 MIN_COLUMNS = 16
 MIN_PAIRS = 8  # views with an opposite; with fewer, the error of interpolating between views does not average out
-MAX_PAIRS = 200
-MIN_OVERLAP = 0.03  # the least share of the columns that must have a mirror image
 MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
 CLEAR_MATCH = 0.8
 MAX_ERROR = 0.3  # columns, one standard deviation
@@ -37,7 +35,7 @@ def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differentia
         cause = "the projections hold nothing but noise"
     else:
         focal = geometry.source_to_detector / geometry.pixel_size[1] if isinstance(geometry, DivergentBeam) else None
-        sinogram = _Sinogram(samples / np.abs(samples).max(), angles, focal, differential)
+        sinogram = Sinogram(samples / np.abs(samples).max(), angles, focal, differential)
         _, _, here, there = sinogram.opposites((columns - 1) / 2)
         pairs = (here & there[:, ::-1]).mean(1).sum()
         if pairs >= MIN_PAIRS:
@@ -66,53 +64,7 @@ def _shows_something(samples: NDArray[Any]) -> bool:
     return bool(np.ptp(samples, axis=1).any() and (alike or len(samples) < 8))
 
 
-@dataclass(frozen=True)
-class _Sinogram:
-    samples: NDArray[Any]  # (view, column)
-    angles: Floats  # ascending
-    focal: float | None  # from a point source to the detector, in columns
-    differential: bool
-
-    def fan_angles(self, center: float) -> Floats:
-        """Of rays evenly spread about `center`. Among those, moving the axis is a plain shift, as in parallel beam."""
-        return (np.arange(self.samples.shape[1]) - center) / self.focal if self.focal else np.zeros(1)
-
-    def parallel(self, angles: Floats, center: float) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """Parallel views at these angles, and where they were measured."""
-        views, columns = self.samples.shape
-        fan, start = self.fan_angles(center), self.angles[0] - 1e-6
-        wanted = start + np.mod(angles[:, None] + fan - start, 2 * np.pi)
-        known = np.append(self.angles, self.angles[0] + 2 * np.pi)
-        place = np.interp(wanted, known, np.arange(views + 1))
-        bridged = np.diff(known) < 4 * np.ptp(self.angles) / views
-        bridged[-1] = full_circle(self.angles)
-        view = np.minimum(place.astype(int), views - 1)
-        share = (place - view).astype(np.float32)
-        measured = bridged[view] | (np.abs(share - 0.5) > 0.499)
-        if not self.focal:
-            low, high = self.samples[view[:, 0]], self.samples[(view[:, 0] + 1) % views]
-            return low + share * (high - low), np.broadcast_to(measured, low.shape)
-        column = center + self.focal * np.tan(np.clip(fan, -1.5, 1.5))
-        looped = np.concatenate([self.samples, self.samples[:1]])
-        result = ndimage.map_coordinates(looped, np.broadcast_arrays(place, column), order=1, mode="nearest")
-        return result, measured & (column >= 0) & (column <= columns - 1)
-
-    def opposites(self, center: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_], NDArray[np.bool_]]:
-        """Parallel views, those half a turn later, and where each was measured."""
-        fan = np.abs(self.fan_angles(center)).max()
-        angles = self.angles[self.angles < self.angles[0] + np.pi - 1e-6]
-        if not full_circle(self.angles):
-            angles = angles[angles <= self.angles[-1] - np.pi + 2 * fan + 1e-6] - fan
-        angles = angles[:: len(angles) // MAX_PAIRS + 1]
-        (first, here), (second, there) = self.parallel(angles, center), self.parallel(angles + np.pi, center)
-        return first, second, here, there
-
-    def column(self, position: float, center: float) -> float:
-        """The detector's column of a position in the parallel views about `center`."""
-        return float(center + self.focal * np.tan((position - center) / self.focal) if self.focal else position)
-
-
-def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: float) -> _Estimate | None:
+def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: float) -> _Estimate | None:
     """The best mirror line within `reach` columns of `center`, if it matches as well as `least`."""
     columns = sinogram.samples.shape[1]
     allowed = np.abs(np.arange(2 * columns - 1) / 2 - center) < reach
@@ -123,9 +75,9 @@ def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: flo
         blur = 1.5
         while True:  # edges give the sharpest answer; blur them until they stand out of the noise
             matches = allowed * np.stack(
-                [_mirror_match(a, b, here, there, blur, sinogram.differential) for a, b in ((first, second), moving)]
+                [mirror_match(a, b, here, there, blur, sinogram.differential) for a, b in ((first, second), moving)]
             )
-            peak = int(np.argmax(matches.sum(0) * _overlap(columns) ** 0.2))
+            peak = int(np.argmax(matches.sum(0) * overlap(columns) ** 0.2))
             match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]
             sides = np.take(match, peak + np.array([-4, 4]) * round(blur), mode="clip").mean()
             if (match[peak] > CLEAR_MATCH and match[peak] - sides > 1 - match[peak]) or 2 * blur > columns / 25:
@@ -145,12 +97,12 @@ def _from_opposites(sinogram: _Sinogram, center: float, reach: float, least: flo
     # What does not match moves the peak by its share, over the peak's sharpness and the number of separate samples.
     flanks = np.take(match, [peak - round(blur), peak + round(blur)], mode="clip")
     drop = top - flanks.sum() / max(np.count_nonzero(flanks), 1)
-    shared = np.arange(max(peak - columns + 1, 0), min(peak + 1, columns))[round(2.5 * blur) : -round(2.5 * blur)]
+    shared = shared_columns(peak, columns)[round(2.5 * blur) : -round(2.5 * blur)]
     samples = np.count_nonzero(here[:, shared] & there[:, peak - shared]) / blur
     return _Estimate(center, blur * np.sqrt(max(1 - top, 0) / (drop * samples)) if drop * samples > 0 else np.inf)
 
 
-def _from_seam(sinogram: _Sinogram) -> _Estimate | None:
+def _from_seam(sinogram: Sinogram) -> _Estimate | None:
     """Half a turn has no opposite rays, but it must run on smoothly into its own mirror image."""
     samples, angles = sinogram.samples, sinogram.angles
     columns = samples.shape[1]
@@ -158,8 +110,8 @@ def _from_seam(sinogram: _Sinogram) -> _Estimate | None:
     opposite = int(np.argmin(np.abs(angles - angles[0] - np.pi))) + 1
     first, last = samples[:near].mean(0)[None], samples[max(opposite - near, 0) : opposite].mean(0)[None]
     everywhere = np.ones(first.shape, bool)
-    score = _mirror_match(first, last, everywhere, everywhere, max(columns / 60, 1), sinogram.differential)
-    score *= _overlap(columns) ** 0.3
+    score = mirror_match(first, last, everywhere, everywhere, max(columns / 60, 1), sinogram.differential)
+    score *= overlap(columns) ** 0.3
     peaks = np.flatnonzero((score == ndimage.maximum_filter1d(score, columns // 8)) & (score > 0.5 * score.max()))
     best, merit = None, 0.0
     for guess in peaks[np.argsort(-score[peaks])[:4]] / 2:
@@ -175,30 +127,3 @@ def _from_seam(sinogram: _Sinogram) -> _Estimate | None:
         if found.agreement > MIN_MATCH and found.agreement * breadth > merit:
             best, merit = _Estimate(sinogram.column(found.center, guess), found.error), found.agreement * breadth
     return best
-
-
-def _overlap(columns: int) -> Floats:
-    """For an axis at each half column, the share of the columns that have a mirror image."""
-    return 1 - np.abs(np.arange(2 * columns - 1) - (columns - 1)) / columns
-
-
-def _mirror_match(
-    first: NDArray[Any], second: NDArray[Any], here: NDArray[Any], there: NDArray[Any], blur: float, differential: bool
-) -> Floats:
-    """For an axis at each half column, how well the slopes of two sets of views mirror each other: 1 at best.
-
-    `here` and `there` say where the two were measured. The result is 0 where too few columns overlap.
-    """
-    columns = first.shape[1]
-    size, radius = fft.next_fast_len(2 * columns), round(2.5 * blur)
-    spectra = []
-    for views, mask in ((first, here), (second, there)):
-        slope = ndimage.gaussian_filter1d(views, blur, order=int(not differential), radius=radius, output=np.float32)
-        inside = ndimage.minimum_filter1d(mask, 2 * radius + 1, mode="constant").astype(np.float32)
-        slope *= inside
-        spectra.append(fft.rfft(np.stack([slope, slope**2, inside]), size))
-    (a, a_squared, a_mask), (b, b_squared, b_mask) = spectra
-    products = (-2 * a * b, a_squared * b_mask + a_mask * b_squared)
-    cross, energy = (fft.irfft(each.sum(0, dtype=complex), size)[: 2 * columns - 1] for each in products)
-    enough = _overlap(columns) * columns - 2 * radius >= max(MIN_OVERLAP * columns, 4)
-    return enough * cross / (np.abs(energy) + 1e-4 * energy.max() + 1e-12)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,16 @@ def test_the_direction_of_a_fan_scan_is_found(discs, span, offset, sign):
     assert len(scan.notes) == (sign < 0)
     stated = complete(scan, ReadingOptions(reverse_rotation=False))
     np.testing.assert_allclose(np.rad2deg(stated.angles), sign * degrees)
+
+
+@pytest.mark.parametrize("views", [45, 240])
+@pytest.mark.parametrize("span", [180, 190, 200, 220])
+def test_few_opposite_rays_never_reverse_a_scan_that_is_right(discs, span, views):
+    degrees = np.arange(views) * span / views
+    for offset, source in itertools.product((0, 30, -70), (3, 10, 40)):
+        options = ReadingOptions(pixel_size=0.1, source_to_axis=5 * source, source_to_detector=10 * source)
+        counts = discs(degrees, 200, offset=offset, source=source, noise=3)
+        assert not complete(pnp.Scan(projections=counts, angles=np.deg2rad(degrees)), options).reversed_rotation
 
 
 def test_completing_twice_changes_nothing(save, truth):

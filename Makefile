@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench-env
+.PHONY: demo test lint wheel docs bench bench-env
 
 demo: $(VENV)/.base
 	$(VENV)/bin/pnp demo
@@ -14,6 +14,17 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+wheel: $(VENV)/.dev
+	rm -rf dist
+	$(VENV)/bin/python -m build --quiet
+	PYTHON=$(PYTHON) .ci/wheel dist/*.whl
+
+docs: $(VENV)/.base
+	$(VENV)/bin/python docs/settings.py
+
+bench: bench-env
+	$(VENV)/bin/python benchmarks/everything.py
 
 bench-env: $(VENV)/.base
 	$(PIP) --editable '.[bench]'

@@ -42,7 +42,7 @@ class PlanarProjector:
             pairs, bundles = ceil(samples / 2), ceil(len(views) / BUNDLE) * ceil(out.shape[3] / LANES)
             width, along = padded_width(pairs), np.arange(samples)
             by_y, by_x = (np.arange(lines) * width, along % 2 * lines * width + along // 2)[::order]
-            for part, source in sources(len(starts) if bundles else 0, 2 * lines, pairs, fewest=8):
+            for part, source in sources(len(starts) if bundles else 0, 2 * lines, pairs):
                 _share(lay_out, ny, values, starts[part], nx, _UNSCALED, by_y, by_x, source)
                 _share(
                     project, bundles, source, maps, views, lengths, out.shape[3], flat_out, out_starts[part], out_stride
@@ -92,8 +92,7 @@ def _backproject(
     by_view, by_column = np.arange(views) * padded_width(columns), np.arange(columns)
     out = np.empty((batch * rows, *grid.shape[1:]), np.float32)
     tiles = prod(ceil(size / TILE) for size in grid.shape[1:])
-    # A stack shares the weights, so it pays sooner in a fan, where they cost more.
-    for part, source in sources(len(starts), views, columns, fewest=4 if fan else 6):
+    for part, source in sources(len(starts), views, columns):
         _share(lay_out, views, values, starts[part], stride, scale, by_view, by_column, source)
         _share(backproject_tiles, tiles, source, maps, half_widths, fan or None, out[part])
     return torch.from_numpy(out.reshape(batch, rows, *grid.shape[1:]))

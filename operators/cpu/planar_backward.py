@@ -50,7 +50,7 @@ def backproject_tiles(
     """
     taps = Taps(scratch(STEPS, np.int32), scratch(_TAPS, np.int32), scratch(_TAPS, np.float32))
     sums, frame, origins = scratch(_SUMS, np.float32), scratch(_FRAME, np.float32), scratch(STEPS, np.int32)
-    depth, across = 1 if source.ndim == 2 else STACK, -(-out.shape[2] // TILE)
+    depth, across = 1 if source.ndim == 2 else source.shape[-1], -(-out.shape[2] // TILE)
     for tile in range(first, stop):
         top, left = tile // across * TILE, tile % across * TILE
         rows, columns = min(TILE, out.shape[1] - top), min(TILE, out.shape[2] - left)
@@ -144,7 +144,7 @@ def _fetch(source: np.ndarray, maps: np.ndarray, view: int, x: float, y: float, 
     first = PAD + int(middle) - _FETCHED // 2 + patch // STEPS * _SHARE
     first = view * source.shape[1] + min(max(first, 0), source.shape[1] - _SHARE)
     for column in range(_SHARE):
-        prefetch(source, (first + column) * STACK)
+        prefetch(source, (first + column) * source.shape[2])
 
 
 @inline

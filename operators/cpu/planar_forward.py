@@ -1,6 +1,6 @@
 """Forward projection in a plane: LANES neighbouring rays of a view cross the voxel lines together.
 
-A ray passes between an even and an odd voxel of each line, so the source is (parity x line, voxel // 2[, STACK]) and
+A ray passes between an even and an odd voxel of each line, so the source is (parity x line, voxel // 2[, slice]) and
 positions are counted in pairs of voxels. That lets rays up to 1.85 voxels apart share a window.
 """
 
@@ -52,7 +52,7 @@ def project(
     sums, fractions = scratch(_SUMS, np.float32), scratch(STEPS, np.float32)
     rays, edges, ends = scratch(_RAYS, np.float32), scratch(_EDGES, np.float64), scratch(_ENDS, np.float64)
     lines, pairs = len(source) // 2, source.shape[1] - 2 * PAD
-    depth, blocks = 1 if source.ndim == 2 else STACK, -(-width // LANES)
+    depth, blocks = 1 if source.ndim == 2 else source.shape[-1], -(-width // LANES)
     run = STEPS if source.ndim == 2 else STEPS // 2  # lines whose voxels fit in the first-level cache
     for bundle in range(first, stop):
         start, column = bundle // blocks * BUNDLE, bundle % blocks * LANES

@@ -10,6 +10,7 @@ from pnp_runtime.kernels import aligned, kernel
 from pnp_runtime.vectors import LANES, load, scratch, store, transpose
 
 _BLOCK = STACK * LANES
+_FEWEST = LANES // 2  # slices for which a stack is faster than one at a time
 
 
 def padded_width(samples: int) -> int:
@@ -17,16 +18,16 @@ def padded_width(samples: int) -> int:
     return (samples + 2 * PAD) | 1
 
 
-def sources(slices: int, lines: int, samples: int, fewest: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Split the slices into stacks of at least `fewest`, and single ones. Each comes with an array to lay it out in."""
-    left_over = slices % STACK
-    stacked = slices - left_over if left_over < fewest else slices
-    for start, stop, depth in ((0, stacked, (STACK,)), (stacked, slices, ())):
-        if start < stop:
-            shape = (lines, padded_width(samples), *depth)
+def sources(slices: int, lines: int, samples: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Split the slices into stacks, and single ones. Each comes with an array to lay it out in."""
+    source = np.empty(0)
+    for first in range(0, slices, STACK):
+        count = min(STACK, slices - first)
+        depth = (STACK,) if count > LANES else (LANES,) if count >= _FEWEST else ()
+        if source.shape != (shape := (lines, padded_width(samples), *depth)):
             source = aligned(np.zeros, prod(shape)).reshape(shape)
-            for first in range(start, stop, prod(depth)):
-                yield slice(first, min(first + prod(depth), stop)), source
+        for start in range(first, first + count, prod(depth)):
+            yield slice(start, min(start + prod(depth), slices)), source
 
 
 @kernel
@@ -47,6 +48,7 @@ def lay_out(
     `by_row[row] + by_column[column]` of `source`, counted from the first line's first sample through all margins.
     """
     block, turned = scratch(_BLOCK, np.float32), scratch(_BLOCK, np.float32)
+    depth = source.shape[-1]  # of a stack
     for row in range(first, stop):
         factors, origin = scale[min(row, len(scale) - 1)], by_row[row] + PAD
         for left in range(0, len(by_column), LANES):
@@ -58,12 +60,12 @@ def lay_out(
                     else:
                         for lane in range(columns):
                             block[plane * LANES + lane] = values[starts[plane] + at + lane]
-                for plane in range(0, STACK, LANES):
+                for plane in range(0, depth, LANES):
                     transpose(block, plane * LANES, LANES, turned, plane, STACK)
             for lane in range(columns):
                 place, factor = origin + by_column[left + lane], factors[min(left + lane, len(factors) - 1)]
                 if source.ndim == 3:
-                    for plane in range(0, STACK, LANES):
-                        store(source, place * STACK + plane, load(turned, lane * STACK + plane) * factor)
+                    for plane in range(0, depth, LANES):
+                        store(source, place * depth + plane, load(turned, lane * STACK + plane) * factor)
                 else:
                     source.flat[place] = values[starts[0] + at + lane] * factor

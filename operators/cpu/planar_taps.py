@@ -5,7 +5,7 @@ from each. The source has PAD zeros at both ends of each line, and one of two la
 
 - One slice is (line, sample). The lanes of a tap lie close together, so it is a load and a lane permute for each of a
   few `windows` of LANES samples. Where MAX_WINDOWS would not do, `windows` is 0 and the lanes are gathered.
-- A stack is (line, sample, STACK). The taps are written to a list, and each is then applied to all slices at once.
+- A stack is (line, sample, STACK or LANES). The taps are listed, and each is then applied to all slices at once.
 """
 
 from typing import Any, NamedTuple
@@ -62,11 +62,12 @@ def place_windows(taps: Taps, step: int, first: Any, width: int, windows: int) -
 
 
 @inline
-def _places(taps: Taps, step: int, index: Any, shift: int, width: int, windows: int, depth: int) -> Any:
+def _places(taps: Taps, step: int, index: Any, shift: int, width: int, windows: int, bits: int) -> Any:
+    """Where the samples lie from the first step's line, if each has 2 ** bits slices."""
     start = element(taps.starts, step)
     if windows == 1:
-        return ((index & (LANES - 1)) + start) * depth + shift * depth
-    return minimum(maximum(index + start + shift, step * width), step * width + width - 1) * depth
+        return (((index & (LANES - 1)) + start) << bits) + (shift << bits)
+    return minimum(maximum(index + start + shift, step * width), step * width + width - 1) << bits
 
 
 @inline
@@ -74,7 +75,7 @@ def sample(plane: np.ndarray, line: int, taps: Taps, step: int, index: Any, shif
     """The samples `index + shift` of a step's window, in one slice whose first step is `line`."""
     width = plane.shape[1]
     if not windows:
-        return gather(plane, line * width, _places(taps, step, index, shift, width, windows, 1))
+        return gather(plane, line * width, _places(taps, step, index, shift, width, windows, 0))
     start = line * width + shift + element(taps.starts, step)
     values = permute(load(plane, start), index)
     for window in range(1, MAX_WINDOWS):
@@ -99,43 +100,51 @@ def add_tap(
     """Add a tap to one slice's `total`, or list it in `slot` for a stack."""
     if source.ndim == 2:
         return fma(weight, sample(source, line, taps, step, index, shift, windows), total)
-    store(taps.places, slot * LANES, _places(taps, step, index, shift, source.shape[1], windows, STACK))
+    bits = 4 if source.shape[2] == STACK else 3
+    store(taps.places, slot * LANES, _places(taps, step, index, shift, source.shape[1], windows, bits))
     store(taps.weights, slot * LANES, weight)
     return total
 
 
 @inline
 def finish(total: Any, source: np.ndarray, lines: Any, taps: Taps, slots: int, sums: np.ndarray, vector: int) -> None:
-    """Add the taps to `sums`, which is (vector, lane[, STACK]). `lines` has the first line of even and of odd slots."""
+    """Add the taps to `sums`, which is (vector, lane[, slice]). `lines` has the first line of even and of odd slots."""
     if source.ndim == 2:
         store(sums, vector * LANES, load(sums, vector * LANES) + total)
-        return
-    stride, pairs = source.shape[1] * STACK, taps.places.view(np.int64)
+    elif source.shape[2] > LANES:  # constants, so that each depth gets a loop of its own
+        _apply(source, lines, taps, slots, sums, vector, np.intp(STACK))
+    else:
+        _apply(source, lines, taps, slots, sums, vector, np.intp(LANES))
+
+
+@inline
+def _apply(source: np.ndarray, lines: Any, taps: Taps, slots: int, sums: np.ndarray, vector: int, depth: int) -> None:
+    stride, pairs = source.shape[1] * depth, taps.places.view(np.int64)
     for lane in range(0, LANES, 4):  # four lanes give enough independent sums to hide the latency of fma
         a = b = c = d = (splat(0.0), splat(0.0))
         origin, other = lines[0] * stride, lines[1] * stride
         for slot in range(slots):
             at = slot * LANES + lane  # loads are the limit, so places come two at a time and weights four
             weights, ab, cd = splat_four(taps.weights, at), element(pairs, at >> 1), element(pairs, (at >> 1) + 1)
-            a = _add_slices(a, source, origin + (ab & 0xFFFFFFFF), weights[0])
-            b = _add_slices(b, source, origin + (ab >> 32), weights[1])
-            c = _add_slices(c, source, origin + (cd & 0xFFFFFFFF), weights[2])
-            d = _add_slices(d, source, origin + (cd >> 32), weights[3])
+            a = _add_slices(a, source, origin + (ab & 0xFFFFFFFF), weights[0], depth)
+            b = _add_slices(b, source, origin + (ab >> 32), weights[1], depth)
+            c = _add_slices(c, source, origin + (cd & 0xFFFFFFFF), weights[2], depth)
+            d = _add_slices(d, source, origin + (cd >> 32), weights[3], depth)
             origin, other = other, origin
-        at = (vector * LANES + lane) * STACK
-        _store_slices(a, sums, at)
-        _store_slices(b, sums, at + STACK)
-        _store_slices(c, sums, at + 2 * STACK)
-        _store_slices(d, sums, at + 3 * STACK)
+        at = (vector * LANES + lane) * depth
+        _store_slices(a, sums, at, depth)
+        _store_slices(b, sums, at + depth, depth)
+        _store_slices(c, sums, at + 2 * depth, depth)
+        _store_slices(d, sums, at + 3 * depth, depth)
 
 
 @inline
-def _add_slices(halves: Any, source: np.ndarray, place: int, weight: Any) -> Any:
-    high = fma(weight, load(source, place + LANES), halves[1]) if STACK > LANES else halves[1]
+def _add_slices(halves: Any, source: np.ndarray, place: int, weight: Any, depth: int) -> Any:
+    high = fma(weight, load(source, place + LANES), halves[1]) if depth > LANES else halves[1]
     return fma(weight, load(source, place), halves[0]), high
 
 
 @inline
-def _store_slices(halves: Any, sums: np.ndarray, at: int) -> None:
-    for half in range(STACK // LANES):
+def _store_slices(halves: Any, sums: np.ndarray, at: int, depth: int) -> None:
+    for half in range(depth // LANES):
         store(sums, at + half * LANES, load(sums, at + half * LANES) + halves[half])

@@ -20,7 +20,7 @@ BEAMS = ["parallel", "fan"]
 def random_scan(beam, seed):
     """Odd sizes, any centre, voxels from a sixth of a pixel to eight, and a source as near as is allowed."""
     random = np.random.default_rng(seed)
-    slices, (ny, nx), columns = (1, 2, 9, 17)[seed % 4], random.integers(1, 70, 2), random.integers(1, 90)
+    slices, (ny, nx), columns = (2, 6, 9, 21)[seed % 4], random.integers(1, 70, 2), random.integers(1, 90)
     size = (1, 2, 1 / 4, 4, 1 / 6, 8, random.uniform(0.5, 3))[seed % 7]
     grid = pnp.Grid((slices, ny, nx), (1, size, size * random.choice([1, 0.6, 1.7])), (0, *random.normal(0, size, 2)))
     common = {

@@ -75,15 +75,17 @@ class GatedFilters(Method):
         base, beam = crops.base[:, ::2, ::2], crops.beam[:, ::2, ::2]
         graininess = noise.gain / (noise.variance(noise.restore(base, beam), beam) * beam**2 + noise.gain**2).sqrt()
         others = torch.cat([_squashed(features[:, ::2, ::2, :OTHERS]), (graininess[..., None] + 0.01).log() / 3], -1)
+        features = features.flatten(0, 2)  # on more axes a layer gives a view, whose change in place autograd copies
         own = _squashed(features)
         with reduced_precision(features.device):
             context = F.interpolate(self.context(others.permute(0, 3, 1, 2)), scale_factor=CELL, mode="bilinear")
-            hidden = self.first(own).add_(context.permute(0, 2, 3, 1)[:, :rows, :columns]).relu_()
+            hidden = self.first(own).add_(context.permute(0, 2, 3, 1)[:, :rows, :columns].flatten(0, 2)).relu_()
             for block in self.blocks:
                 hidden = hidden + block(hidden).relu_()
             gates, last = self.gates(hidden), self.last(hidden).float()
-        step = features @ self.linear + 0.05 * ((gates * features).sum(-1) + last[..., 0])
-        doubt = (last[..., 1] + own[..., 0] - 3).clamp(-12, 20).exp()
+        step = features @ self.linear + 0.05 * ((gates * features).sum(-1) + last[:, 0])
+        doubt = (last[:, 1] + own[:, 0] - 3).clamp(-12, 20).exp()
+        step, doubt = step.view_as(crops.base), doubt.view_as(crops.base)
         return noise.restore(crops.base + step * noise.unit(crops.beam), crops.beam), doubt
 
     def learn(self, frames: torch.Tensor, beam: torch.Tensor, noise: DetectorNoise) -> None:

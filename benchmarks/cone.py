@@ -23,6 +23,14 @@ def circle(views: int, **detector: Any) -> Any:
     return pnp.cone_beam(angles=angles, source_to_axis=1000, source_to_detector=1500, **detector)
 
 
+def helix(flat: Any) -> Any:
+    """A circular scan, made to rise by 20 rows."""
+    source, middle, across, up = flat.vectors().swapaxes(0, 1)
+    rise = np.linspace(-10, 10, flat.views)[:, None] * up
+    places = {"source": source + rise, "detector_center": middle + rise}
+    return pnp.vector_geometry(detector_shape=flat.detector_shape, column_step=across, row_step=up, **places)
+
+
 def run_rtk(work: str, geometry: Any, volume: Any, projections: Any) -> tuple[float, Any]:
     """The seconds that one of RTK's filters takes to update, and its result in this project's axes."""
     import itk
@@ -94,12 +102,7 @@ def others() -> None:
         )
         for slices in (44, 4)
     }
-    source, middle, across, up = circle(180, detector_shape=(192, 192)).vectors().swapaxes(0, 1)
-    rise = np.linspace(-10, 10, 180)[:, None] * up
-    helix = pnp.vector_geometry(
-        detector_shape=(192, 192), source=source + rise, detector_center=middle + rise, column_step=across, row_step=up
-    )
-    scans["128 cubed, 180 helical views"] = helix, pnp.Grid((128, 128, 128))
+    scans["128 cubed, 180 helical views"] = helix(circle(180, detector_shape=(192, 192))), pnp.Grid((128, 128, 128))
     for name, (geometry, grid) in scans.items():
         operator, volume, projections = (
             pnp.Absorption(geometry, grid),

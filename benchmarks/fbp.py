@@ -10,21 +10,21 @@ from timing import best_time
 import pnp
 
 
-def beside_algotom(views: int, rows: int, columns: int) -> None:
+def algotom_fbp(sinograms: np.ndarray, angles: np.ndarray) -> None:
+    """Of (view, row, column), a row at a time: its own kernel is threaded."""
     from algotom.rec.reconstruction import fbp_reconstruction
 
+    center = (sinograms.shape[2] - 1) / 2
+    for sinogram in sinograms.swapaxes(0, 1):
+        fbp_reconstruction(sinogram, center, angles, filter_name=None, apply_log=False, gpu=False, ncore=1)
+
+
+def beside_algotom(views: int, rows: int, columns: int) -> None:
     angles = np.linspace(0, np.pi, views, endpoint=False)
     operator = pnp.Absorption(pnp.parallel_beam(angles=angles, detector_shape=(rows, columns)))
     across = operator.geometry.column_positions() - 0.1 * columns * np.cos(angles)[:, None, None]
     chords = 2 * np.sqrt(np.maximum((0.3 * columns) ** 2 - across**2, 0)).repeat(rows, 1).astype(np.float32)
-
-    def algotom() -> None:
-        for row in range(rows):  # its own kernel is threaded
-            fbp_reconstruction(
-                chords[:, row], (columns - 1) / 2, angles, filter_name=None, apply_log=False, gpu=False, ncore=1
-            )
-
-    ours, theirs = best_time(lambda: pnp.fbp(operator, chords)), best_time(algotom, repeats=1)
+    ours, theirs = best_time(lambda: pnp.fbp(operator, chords)), best_time(lambda: algotom_fbp(chords, angles), 1)
     print(f"FBP of {chords.shape}: {ours:.3f} s, algotom {theirs:.2f} s, {theirs / ours:.1f}x")
 
 

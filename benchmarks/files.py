@@ -18,7 +18,7 @@ SLAB = np.s_[:, 24:32]
 
 def hdf5(folder: Path, counts: np.ndarray, **storage: Any) -> tuple[Path, Callable[[Any], np.ndarray]]:
     with h5py.File(path := folder / "scan.h5", "w") as file:
-        file.create_dataset("exchange/data", data=counts, chunks=(1, *SHAPE[1:]), **storage)
+        file.create_dataset("exchange/data", data=counts, chunks=(1, *counts.shape[1:]), **storage)
 
     def peer(index: Any) -> np.ndarray:
         with h5py.File(path) as file:

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import torch
 import typer
+from floors import matmul_rate
 from insidenet_lesions import lesions
 from insidenet_tables import CONFIGS, ONE_IMAGE_STEPS, cases, tables
 from skimage import color, data
@@ -39,8 +40,7 @@ def speed() -> None:
     before = psutil.Process().memory_info().rss
     seconds = {name: best_time(partial(call, image), 3) for name, call in calls.items()}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # Linux counts in KiB
-    matrix = np.ones((2048, 2048), np.float32)
-    rate = 2 * 2048**3 / 1e9 / best_time(lambda: matrix @ matrix)
+    rate = matmul_rate() / 1e9
     print(f"NumPy's float32 matmul: {rate:.0f} GFLOP/s. Working memory: at most {(peak - before) / 1e6:.0f} MB.")
     for name, taken in seconds.items():
         work = GFLOP * (21 / 11 if "prior" in name else 1)  # the guide takes ten more products

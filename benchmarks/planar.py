@@ -4,6 +4,7 @@ python benchmarks/planar.py [size [views]]
 """
 
 import sys
+from typing import Any
 
 import astra
 import numpy as np
@@ -12,12 +13,25 @@ from timing import best_time
 import pnp
 
 
-def astra_pair(kind: str, geometry: dict, size: int) -> float:
-    """Seconds for one slice, forward plus adjoint. ASTRA has no CPU path for stacks, and uses one thread."""
+def scan(beam: str, views: int, slices: int, size: int) -> Any:
+    """Half a turn of "parallel", or a full one of "fan" with the source two image widths from the axis."""
+    angles, shape = np.linspace(0, np.pi, views, endpoint=False), (slices, size)
+    if beam == "parallel":
+        return pnp.parallel_beam(angles=angles, detector_shape=shape)
+    source = {"source_to_axis": 2 * size, "source_to_detector": 4 * size}
+    return pnp.fan_beam(angles=2 * angles, detector_shape=shape, pixel_size=2, **source)
+
+
+def astra_pair(beam: str, views: int, size: int) -> tuple[float, float]:
+    """Seconds for one slice of `scan`, forward and adjoint. ASTRA has no CPU path for stacks, and uses one thread."""
+    angles = scan(beam, views, 1, size).angles
+    kind, geometry = "linear", astra.create_proj_geom("parallel", 1, size, angles)
+    if beam == "fan":
+        kind, geometry = "line_fanflat", astra.create_proj_geom("fanflat", 2, size, angles, 2 * size, 2 * size)
     projector = astra.create_projector(kind, geometry, astra.create_vol_geom(size, size))
     image, sinogram = np.ones((size, size), np.float32), np.ones(astra.geom_size(geometry), np.float32)
     forward = best_time(lambda: astra.create_sino(image, projector), 1, warm_up=False)
-    return forward + best_time(lambda: astra.create_backprojection(sinogram, projector), 1, warm_up=False)
+    return forward, best_time(lambda: astra.create_backprojection(sinogram, projector), 1, warm_up=False)
 
 
 def report(name: str, A: pnp.Absorption, peer: float) -> None:
@@ -32,20 +46,10 @@ def main(size: int = 512, views: int = 720) -> None:
     print(
         f"{size} x {size}, {views} views; times in ms\nbeam      slices  forward  adjoint   GUPS  ASTRA/slice    ratio"
     )
-    half, full = (np.linspace(0, stop, views, endpoint=False) for stop in (np.pi, 2 * np.pi))
-    peer = astra_pair("linear", astra.create_proj_geom("parallel", 1, size, half), size)
-    for slices in (1, 2, 16):
-        report("parallel", pnp.Absorption(pnp.parallel_beam(angles=half, detector_shape=(slices, size))), peer)
-    peer = astra_pair("line_fanflat", astra.create_proj_geom("fanflat", 2, size, full, 2 * size, 2 * size), size)
-    for slices in (1, 2, 16):
-        fan = pnp.fan_beam(
-            angles=full,
-            detector_shape=(slices, size),
-            pixel_size=2,
-            source_to_axis=2 * size,
-            source_to_detector=4 * size,
-        )
-        report("fan", pnp.Absorption(fan), peer)
+    for beam in ("parallel", "fan"):
+        peer = sum(astra_pair(beam, views, size))
+        for slices in (1, 2, 16):
+            report(beam, pnp.Absorption(scan(beam, views, slices, size)), peer)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,8 @@ def sinogram(angles: np.ndarray, columns: int, center: float) -> np.ndarray:
     )
 
 
-def speed(folder: Path, views: int, rows: int, columns: int, degrees: int) -> None:
+def noisy_rods(folder: Path, views: int, rows: int, columns: int, degrees: int = 180) -> Path:
+    """Write a Data Exchange file of their counts, with flats, darks and the axis off the middle."""
     rng, angles = np.random.default_rng(0), np.linspace(0, degrees, views, endpoint=False)
     mean = PHOTONS * np.exp(-sinogram(np.deg2rad(angles), columns, columns / 2 + 7.3)).astype(np.float32)
     counts = DARK + mean + np.sqrt(mean) * rng.standard_normal((views, rows, columns), np.float32)
@@ -40,14 +41,26 @@ def speed(folder: Path, views: int, rows: int, columns: int, degrees: int) -> No
         file["exchange/data_white"] = (DARK + rng.poisson(PHOTONS, (20, rows, columns))).astype(np.uint16)
         file["exchange/data_dark"] = rng.poisson(DARK, (20, rows, columns)).astype(np.uint16)
         file["exchange/theta"] = angles
+    return path
+
+
+def speed(folder: Path, views: int, rows: int, columns: int, degrees: int) -> None:
+    path = noisy_rods(folder, views, rows, columns, degrees)
     measured = prepare(pnp.read_scan(path))
     ours = best_time(lambda: prepare(pnp.read_scan(path)), 2, warm_up=False)
     fbp = best_time(lambda: pnp.fbp(pnp.Absorption(measured.geometry, measured.grid), measured.values), 2, False)
-    print(f"{counts.shape}, {degrees} degrees: read and preprocess {ours:.3f} s, FBP {fbp:.3f} s, {ours / fbp:.2f}")
+    print(f"{views, rows, columns}, {degrees} degrees: preprocessing {ours:.3f} s, FBP {fbp:.3f} s, {ours / fbp:.2f}")
+
+
+def algotom_corrected(transmission: np.ndarray) -> np.ndarray:
+    """The line integrals of (view, 1, column), without spots and stripes."""
+    from algotom.prep import removal
+
+    return -np.log(removal.remove_all_stripe(removal.remove_zinger(transmission[:, 0], 0.2)))[:, None]
 
 
 def beside_algotom(views: int = 720, columns: int = 1024) -> None:
-    from algotom.prep import calculation, removal
+    from algotom.prep import calculation
 
     rng, center = np.random.default_rng(0), columns / 2 + 20.3
     geometry = pnp.parallel_beam(angles=np.arange(views) * np.pi / views, detector_shape=(1, columns), center=center)
@@ -66,10 +79,7 @@ def beside_algotom(views: int = 720, columns: int = 1024) -> None:
             pnp.Scan(projections=transmission, angles=geometry.angles), CorrectionOptions(center=center)
         ).values
 
-    def theirs(transmission: np.ndarray) -> np.ndarray:
-        return -np.log(removal.remove_all_stripe(removal.remove_zinger(transmission[:, 0], 0.2)))[:, None]
-
-    for name, correct in {"nothing": lambda each: -np.log(each), "pnp": ours, "algotom": theirs}.items():
+    for name, correct in {"nothing": lambda each: -np.log(each), "pnp": ours, "algotom": algotom_corrected}.items():
         errors = [np.linalg.norm(pnp.fbp(A, correct(each) - truth)) for each in (clean, faulty)]
         changed, left = np.array(errors) / np.linalg.norm(pnp.fbp(A, truth))
         seconds = best_time(lambda correct=correct: correct(faulty), 1, False)

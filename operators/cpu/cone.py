@@ -46,8 +46,7 @@ class ConeProjector:
         return _backproject(add_adjoint, self._slabs, projections)
 
 
-def projector(geometry: ConeBeam, grid: Grid) -> ConeProjector:
-    return ConeProjector(geometry, grid)
+projector = ConeProjector
 
 
 def backproject(geometry: ConeBeam, grid: Grid, filtered: torch.Tensor) -> torch.Tensor:

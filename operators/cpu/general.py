@@ -79,8 +79,7 @@ class GeneralProjector:
         _integrate(self._rays[view], self._sizes, self._geometry.divergent, box, block, projections[view])
 
 
-def projector(geometry: Geometry, grid: Grid) -> GeneralProjector:
-    return GeneralProjector(geometry, grid)
+projector = GeneralProjector
 
 
 @kernel

@@ -13,9 +13,7 @@ from pnp.grating.reference import fit_reference
 from pnp.grating.unwrapping import SAMPLE, guide_slope
 from pnp.solvers.weighting import filled
 
-SMOOTHING = (
-    (0.4,) * 3 + (0.2,) * 3 + (0.08,) * 2 + (0,) * 2
-)  # in each round of the first guess, over the object's value
+SMOOTHING = (0.4, 0.4, 0.4, 0.2, 0.2, 0.2, 0.08, 0.08, 0, 0)  # in the first guess's rounds, over the object's value
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from pnp.grating.unwrapping import phase_per_slope, unwrap
 from pnp.preprocess import repair
 from pnp.preprocess.center import find_center
 from pnp.preprocess.noise import noise_scale
-from pnp.preprocess.region import Region, around_circle, detector_region
+from pnp.preprocess.region import Region, detector_region
 from pnp.preprocess.rings import remove_stripes
 from pnp.scan import Measurements, Scan
 
@@ -67,7 +67,7 @@ def survey(scan: Scan, options: Config) -> Survey | OneShot:
     if frames.phases.shape[1] == 1:
         return survey_one_shot(frames, options, notes)
 
-    sinograms, order = _sinograms(frames, frames.band), around_circle(region.geometry.angles)[0]
+    sinograms, order = _sinograms(frames, frames.band), region.order
     gain = max(noise_scale(sinograms["absorption"][0][order], 1 / sinograms["absorption"][1][order]) ** 2, 1e-9)
     absorption, variance = _filled(sinograms["absorption"], order)
     if signal != "absorption" and np.isnan(sinograms[signal][0]).all():
@@ -108,9 +108,9 @@ def measure(found: Survey | OneShot, slices: range) -> Measurements:
     """The surveyed signal in the rows that these slices need."""
     if isinstance(found, OneShot):
         return found.fit(slices).measurements[found.options.signal or "phase"]
-    region, order = found.region, around_circle(found.region.geometry.angles)[0]
+    region, order = found.region, found.region.order
     rows, adjacent = region.rows_for(slices), repair.adjacent_views(order)
-    read = range(max(rows.start - repair.SPOT_ROWS, 0), min(rows.stop + repair.SPOT_ROWS, len(region.rows)))
+    read = region.around(rows, repair.SPOT_ROWS)
     sinograms = _sinograms(found.frames, read)
     for name, (values, _) in sinograms.items():
         values -= found.offsets[name]

@@ -9,7 +9,7 @@ from denoisers.tiling import TILE
 from operators.cpu.planar_taps import STACK
 from pnp.config import Config
 from pnp.pipeline.job import LEARNT_FROM, full_grid, group_size
-from pnp.pipeline.signal import HALO
+from pnp.preprocess.counts import HALO
 from pnp.preprocess.region import Region
 from pnp.preprocess.survey import BAND
 from pnp.scan import Scan

@@ -16,6 +16,7 @@ from pnp.pipeline import cone, signal
 from pnp.pipeline.costs import PRE_HALO, Costs
 from pnp.pipeline.job import Callback, Job, Slab, denoisers_of
 from pnp.pipeline.tally import Tally
+from pnp.preprocess.counts import HALO
 from pnp.preprocess.region import detector_region
 from pnp.preprocess.survey import telling_rows
 from pnp.scan import Scan
@@ -69,8 +70,8 @@ class Run:
         costs.check(costs.settling(), room)
 
         remote = isinstance(pool, Cluster)
-        margin = signal.HALO + config.depth * config.binning + PRE_HALO * bool(pre)
-        rows = region.rows[within(signal.around(region.rows_for(region.slices(config.slices)), margin, region))]
+        margin = HALO + config.depth * config.binning + PRE_HALO * bool(pre)
+        rows = region.rows[within(region.around(region.rows_for(region.slices(config.slices)), margin))]
         spare = 0 if remote else min(room // 8, room - costs.settling())
         scan = held(scan, rows, space, spare, progress)
         ahead = ReadAhead(scan.projections)
@@ -83,7 +84,7 @@ class Run:
         model = found.pre and found.pre.model
         halo = (len(region.rows) if model.halo is None else model.halo + model.alignment) if model else 0
         area = math.prod(job.cover.shape[1:]) if job.cover else 0
-        costs = replace(costs, region=job.region, area=area, halo=signal.HALO + halo)
+        costs = replace(costs, region=job.region, area=area, halo=HALO + halo)
         return cls(job, costs, pool, space, progress, ahead, (*scan.notes, *found.notes))
 
     def fill(self, sink: NDArray[np.float32] | DiskArray) -> tuple[NDArray[np.float32], Tally]:

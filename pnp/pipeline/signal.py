@@ -12,15 +12,12 @@ from pnp import preprocess
 from pnp.config import Config
 from pnp.grating import preparation as grating
 from pnp.grating.oneshot import OneShot
-from pnp.preprocess import repair
-from pnp.preprocess.counts import BRIDGE
+from pnp.preprocess.counts import BRIDGE, HALO
 from pnp.preprocess.region import Region
 from pnp.scan import Measurements, Scan
 from pnp.selfsupervised.preparation import DenoisedStepping, denoised_counts, read_counts, read_steps
 from pnp.selfsupervised.projections import Pre, fit_pre
 from pnp.streaming.disk import within
-
-HALO = repair.SPOT_ROWS + BRIDGE  # the rows on each side that correction looks at
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +69,8 @@ class Signal:
     def rows_read(self, slices: range) -> range:
         """The rows of the file that `measure` reads."""
         region = self.found.region
-        rows = around(region.rows_for(slices), HALO, region)
-        return region.rows[within(rows if self.pre is None else around(self.pre.rows_for(rows), HALO, region))]
+        rows = region.around(region.rows_for(slices), HALO)
+        return region.rows[within(rows if self.pre is None else region.around(self.pre.rows_for(rows), HALO))]
 
     def by_rows(self) -> Self:
         """The same signal, whose `measure` takes a range of binned detector rows."""
@@ -98,8 +95,3 @@ def survey(scan: Scan, config: Config, denoiser: Denoiser | None, device: torch.
         found = preprocess.survey(scan, config)
         read = partial(read_counts, found.source)
     return Signal(found, None if denoiser is None else fit_pre(denoiser, read, found.region, config, device))
-
-
-def around(rows: range, margin: int, region: Region) -> range:
-    """These rows of the region, and as many as it has of `margin` more on each side."""
-    return range(max(rows.start - margin, 0), min(rows.stop + margin, len(region.rows)))

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from pnp.config.correction import Kind
 from pnp.preprocess import repair
 from pnp.preprocess.references import LARGEST_COUNT, dead_pixels, mean_frame, stuck_pixels
-from pnp.preprocess.region import Region, around_circle
+from pnp.preprocess.region import Region
 from pnp.scan import Frames
 from pnp_runtime.threads import run_tasks
 
 Floats = NDArray[np.float32]
 
 BRIDGE = 2  # a dead row is filled from live ones up to this far away
+HALO = repair.SPOT_ROWS + BRIDGE  # the rows on each side that correction looks at
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,12 +49,11 @@ class Counts:
 
 def correct_counts(source: Source, rows: range) -> Counts:
     """The transmission in these rows of the region. It does not depend on which other rows are asked for."""
-    halo = repair.SPOT_ROWS + BRIDGE
-    read = range(max(rows.start - halo, 0), min(rows.stop + halo, len(source.region.rows)))
+    read = source.region.around(rows, HALO)
     inner = slice(rows.start - read.start, rows.stop - read.start)
     transmission, beam, dark_variance = normalise(source, read)
     photon, floor = np.float32(source.gain) / beam, dark_variance / beam / beam
-    order = around_circle(source.region.geometry.angles)[0]
+    order = source.region.order
     repair.mark_dropouts(transmission, photon, floor)
     spots = 0
     if source.remove_spots:
@@ -64,7 +64,7 @@ def correct_counts(source: Source, rows: range) -> Counts:
     live = np.flatnonzero(measured.any((0, 2)))
     for row in np.setdiff1d(np.arange(len(read)), live):  # a dead row takes the mean of the nearest live ones
         distance = np.abs(live - row)
-        if distance.min(initial=halo) <= BRIDGE:
+        if distance.min(initial=HALO) <= BRIDGE:
             transmission[:, row] = transmission[:, live[distance == distance.min()]].mean(1)
     return Counts(
         transmission=np.ascontiguousarray(transmission[:, inner]),

@@ -4,7 +4,6 @@ import numpy as np
 
 from pnp.preprocess.counts import Counts
 from pnp.preprocess.logarithm import line_integrals
-from pnp.preprocess.region import around_circle
 from pnp.preprocess.rings import remove_stripes, repair_columns
 from pnp.preprocess.survey import Survey
 from pnp.scan import Measurements
@@ -13,7 +12,7 @@ from pnp.scan import Measurements
 def measure(found: Survey, counts: Counts, slices: range) -> Measurements:
     """The logarithm, ring removal and binning of `counts`, which hold the rows `found.region.rows_for(slices)`."""
     region = found.region
-    order = around_circle(region.geometry.angles)[0]
+    order = region.order
     values, weights = line_integrals(counts, order)
     if found.remove_rings:
         repair_columns(values, weights, order, region.geometry.center)

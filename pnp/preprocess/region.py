@@ -29,6 +29,15 @@ class Region:
         """The axis, in the file's own columns."""
         return self.geometry.center + self.columns.start
 
+    @property
+    def order(self) -> NDArray[np.intp]:
+        """The views in order of angle."""
+        return around_circle(self.geometry.angles)[0]
+
+    def around(self, rows: range, margin: int) -> range:
+        """These rows, and as many as there are of `margin` more on each side."""
+        return range(max(rows.start - margin, 0), min(rows.stop + margin, len(self.rows)))
+
     def with_center(self, center: float) -> Self:
         """The same region with the axis on this column of the file."""
         return replace(self, geometry=replace(self.geometry, center=center - self.columns.start))

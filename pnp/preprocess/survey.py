@@ -16,7 +16,7 @@ from pnp.preprocess.kinds import identify
 from pnp.preprocess.logarithm import line_integrals
 from pnp.preprocess.noise import noise_scale
 from pnp.preprocess.references import plausible
-from pnp.preprocess.region import Region, around_circle, detector_region
+from pnp.preprocess.region import Region, detector_region
 from pnp.preprocess.rings import repair_columns
 from pnp.scan import Frames, Scan
 
@@ -42,7 +42,7 @@ def survey(scan: Scan, options: CorrectionOptions) -> Survey:
     if len(scan.projections.shape) != 3:
         raise ValueError(f"The projections are shaped {scan.projections.shape}, but must be (view, row, column).")
     region = detector_region(scan, options)
-    slices, order = region.slices(options.slices), around_circle(region.geometry.angles)[0]
+    slices, order = region.slices(options.slices), region.order
     band = telling_rows(scan.projections, region)
     source, notes = identify(scan, region, band, options.values)
     source = replace(source, gain=_gain(source, band, order), remove_spots=options.remove_spots)

@@ -7,7 +7,6 @@ import numpy as np
 from pnp.grating.frames import Stepping
 from pnp.preprocess import repair
 from pnp.preprocess.counts import Counts, Source, correct_counts
-from pnp.preprocess.region import around_circle
 from pnp.selfsupervised.projections import Floats, Pre
 
 
@@ -67,5 +66,5 @@ def _flattened(frames: Stepping, counts: Floats, rows: range) -> tuple[Floats, F
     usable = lit & np.isfinite(counts)
     ratios = np.ascontiguousarray(np.where(usable, counts, np.float32(np.nan)).swapaxes(0, 1)) / beam
     for series in ratios:
-        repair.fill(series, around_circle(frames.region.geometry.angles)[0], blank=1)
+        repair.fill(series, frames.region.order, blank=1)
     return ratios, beam, usable

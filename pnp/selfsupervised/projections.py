@@ -14,7 +14,7 @@ from denoisers.noise2self.model import Noise2Self
 from denoisers.stabilised import Stabilised
 from pnp.config.selfsupervised import SelfSupervisedOptions
 from pnp.files.output import atomic, check_output
-from pnp.preprocess.region import Region, around_circle
+from pnp.preprocess.region import Region
 
 BANDS, BAND = 6, 64  # the sample is so many bands of so many rows, spread over the detector
 SAMPLES = 2**26  # the most in it; beyond that each band keeps a run of views
@@ -36,14 +36,12 @@ class Pre:
 
     def rows_for(self, rows: range) -> range:
         """The rows to give it, so that these come out as they would from the whole detector."""
-        count, halo, step = len(self.region.rows), self.model.halo, self.model.alignment
-        if halo is None:
-            return range(count)
-        return range(max(rows.start - halo, 0) // step * step, min(rows.stop + halo, count))
+        read = self.region.around(rows, len(self.region.rows) if self.model.halo is None else self.model.halo)
+        return range(read.start - read.start % self.model.alignment, read.stop)
 
     def __call__(self, frames: Floats, beam: Floats) -> Floats:
         """What a `Read` gave, denoised."""
-        order = around_circle(self.region.geometry.angles)[0]
+        order = self.region.order
         given = (torch.from_numpy(each).to(self.device) for each in (frames[:, order], beam))
         result = np.empty_like(frames)
         result[:, order] = self.model.predict(*given).cpu().numpy()
@@ -87,7 +85,7 @@ def fit_pre(
 
 
 def _sample(read: Read, region: Region) -> tuple[Floats, Floats]:
-    rows, order = len(region.rows), around_circle(region.geometry.angles)[0]
+    rows, order = len(region.rows), region.order
     height, bands = min(rows, BAND), min(-(-rows // BAND), BANDS)
     parts = []
     for index in range(bands):

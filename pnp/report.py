@@ -2,22 +2,23 @@
 
 import math
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from scipy import ndimage
 
 from denoisers.noise import estimate_noise
 from pnp.config import Config
 from pnp.devices import choose_device
-from pnp.figures import slices_figure
 from pnp.pipeline import Reconstruction, reconstruct
 from pnp.pipeline.costs import Costs
 from pnp.preprocess.region import detector_region
 from pnp.scan import Scan
 from pnp.streaming import memory
 from pnp.streaming.memory import size_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SWEEP = 3  # panels on each side of the picture
 TRIAL_SLICES = 8
@@ -78,8 +79,10 @@ def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str
     }
 
 
-def center_sweep(scan: Scan, config: Config, step: float) -> Figure:
+def center_sweep(scan: Scan, config: Config, step: float) -> "Figure":
     """The middle slice for centres `step` apart, about the one that is given or found, or else about the middle."""
+    from pnp.figures import slices_figure
+
     try:
         center = preview(scan, config).center
     except ValueError:  # not finding the axis is the reason to sweep; any other fault comes again below

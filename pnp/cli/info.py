@@ -21,7 +21,6 @@ def info(
 ) -> None:
     """Say what a scan holds, what is assumed about it, how noisy it is and what a run will cost."""
     from pnp import report
-    from pnp.figures import save_figure
     from pnp.files import complete, read_scan
 
     found = read_scan(scan, settings)
@@ -34,6 +33,8 @@ def info(
             temporary.write_text(settings.to_toml(), encoding="utf-8")
         print(f"Wrote {write_config}.")
     if sweep:
+        from pnp.figures import save_figure
+
         save_figure(report.center_sweep(complete(found, settings), settings, sweep_step), sweep)
         print(f"Wrote {sweep}; give the sharpest slice's column as --center.")
     try:

@@ -31,6 +31,7 @@ def save_csv(evaluation: Evaluation, path: Path) -> None:
 def save_figure(evaluation: Evaluation, path: Path) -> None:
     """The middle slice of each stack in one window, its error below it, then the noise spectra and edge profiles."""
     from matplotlib.figure import Figure
+    from matplotlib.image import AxesImage
 
     scores, truth = evaluation.scores, evaluation.truth
     rows = 1 if truth is None else 2
@@ -50,8 +51,8 @@ def save_figure(evaluation: Evaluation, path: Path) -> None:
         top.colorbar(shown, ax=panels[1], shrink=0.8)
         panels[1, 0].imshow(truth, cmap="gray", vmin=low, vmax=high)
         panels[1, 0].set_title("region (orange), background (blue)", fontsize=10)
-    for mask, colour in zip(evaluation.regions, ((1, 0.5, 0), (0, 0.5, 1)), strict=False):
-        panels[-1, 0].imshow(mask[..., None] * np.array([*colour, 0.5]))
+    for mask, colour in zip(evaluation.regions, ((255, 128, 0), (0, 128, 255)), strict=False):
+        panels[-1, 0].imshow(mask[..., None] * np.array([*colour, 128], np.uint8))
     for panel in panels.flat:
         panel.set_axis_off()
 
@@ -63,6 +64,8 @@ def save_figure(evaluation: Evaluation, path: Path) -> None:
     if truth is not None:
         plots[1].set(xlabel="pixels from the edge", ylabel="mean edge profile")
     plots[-1].legend(fontsize=9)
+    for image in figure.findobj(AxesImage):
+        image.set_interpolation_stage("data")  # shrinking a large slice before colouring it is several times faster
     figure.savefig(path)
 
 

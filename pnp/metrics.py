@@ -1,4 +1,4 @@
-"""Image quality against a known truth. Images are (..., y, x), NumPy or torch; docs/denoisers.md has the formulas."""
+"""Image quality against a known truth. Images are (..., y, x), NumPy or torch; docs/slices.md has the formulas."""
 
 from typing import Any
 

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -82,8 +82,7 @@ def _field_flag(model: type[Options], name: str, section: str) -> inspect.Parame
         show_default=False,
         rich_help_panel=section,
     )
-    switch = bool in (field.annotation, *get_args(field.annotation))
-    return _flag(name, bool if switch else str, option)  # pydantic parses the text
+    return _flag(name, bool if model.is_switch(name) else str, option)  # pydantic parses the text
 
 
 def _flag(name: str, kind: type, option: Any) -> inspect.Parameter:

@@ -35,7 +35,7 @@ class CorrectionOptions(Options):
     """The rays' shape. With the source's distances, auto is fan for one row and cone for more; without, parallel."""
 
     values: Literal["auto", Kind] = "auto"
-    """What the projections hold."""
+    """What the projections hold; auto judges by their values and the flats."""
 
     remove_spots: bool = True
     """Replace bright spots that last for one view."""

@@ -44,6 +44,10 @@ class Options(BaseModel):
         return [word for each in (kind, *get_args(kind)) if get_origin(each) is Literal for word in get_args(each)]
 
     @classmethod
+    def is_switch(cls, name: str) -> bool:
+        return cls.model_fields[name].annotation in (bool, bool | None)
+
+    @classmethod
     def default_text(cls, name: str) -> str:
         """A setting's default as it is typed. Empty where there is none, or where its help says what happens."""
         default = cls.model_fields[name].default

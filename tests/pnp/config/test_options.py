@@ -1,6 +1,8 @@
 import pytest
 
 import pnp
+from denoisers.noise2self.gated import GatedFilters
+from denoisers.noise2self.paper import MaskedDnCNN
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,9 @@ def test_values_are_taken_as_people_type_them(tmp_path, monkeypatch):
 def test_a_value_that_is_in_doubt_is_refused_with_the_way_out(given, message):
     with pytest.raises(ValueError, match=message):
         pnp.Config.load(**given)
+
+
+@pytest.mark.parametrize("name", ["batch", "learning_rate", "momentum", "channels", "blocks"])
+def test_the_help_has_the_defaults_of_noise2self(name):
+    gated, paper = (getattr(method.default, name) for method in (GatedFilters, MaskedDnCNN))
+    assert f"By default {gated:g}, or {paper:g} for" in pnp.Config.model_fields[f"noise2self_{name}"].description

@@ -16,10 +16,12 @@ from timing import best_time
 import pnp
 from pnp.cli.demo import SCANS
 
+WITHOUT_TORCH = "import matplotlib.figure; from skimage.metrics import structural_similarity"  # pnp evaluate needs none
+
 
 def commands(size: Size) -> Iterator[Row]:
     def row(name: str, line: str, shape: tuple[int, ...], floor: float, peer: str = "", theirs: float = np.nan) -> Row:
-        start = _python("-c", "import torch")
+        start = _python("-c", WITHOUT_TORCH if name == "evaluate" else "import torch")
         return Row(f"pnp {name}", shape, _pnp(f"{line} --overwrite"), start + floor, peer, start + theirs)
 
     scan, images, A = scan_file(size).name, slices(size), measurements(size)[0]

@@ -105,19 +105,21 @@ def noise_spectrum(noise: ArrayLike, bins: int = 32) -> tuple[np.ndarray, np.nda
 def _profiles(image: np.ndarray, truth: np.ndarray, distance: np.ndarray, least: float) -> np.ndarray:
     from skimage.feature import canny
 
-    def sample(values: np.ndarray) -> np.ndarray:  # (edge, distance)
-        return ndimage.map_coordinates(values, points[..., None] + normal[..., None] * distance, mode="nearest")
+    def sample(values: np.ndarray, along: np.ndarray) -> np.ndarray:  # (edge, distance)
+        return ndimage.map_coordinates(values, points[..., None] + normal[..., None] * along, mode="nearest")
 
     edges = canny(truth / least, 1, 0.5, 0.5, mode="nearest")
     normal = np.stack([ndimage.gaussian_filter(truth, 1.5, order)[edges] for order in ((1, 0), (0, 1))])
     normal /= np.maximum(np.hypot(*normal), np.finfo(float).tiny)
     points = np.array(edges.nonzero(), float)
-    true = sample(truth)
-    low, step = true[:, :1], true[:, -1:] - true[:, :1]
-    true = (true - low) / np.maximum(step, least)
-    isolated = (step[:, 0] > least) & (np.abs(true - (distance > 0))[:, np.abs(distance) >= 4].max(1) < 0.1)
-    points += normal * (_REACH - np.trapezoid(true, distance))  # centre each step between the pixels
-    return (sample(image) - low)[isolated] / step[isolated]
+    for along in (np.array([-_REACH, -4, 4, _REACH]), distance):  # a textured truth fails at the first few samples
+        true = sample(truth, along)
+        low, step = true[:, :1], true[:, -1:] - true[:, :1]
+        true = (true - low) / np.maximum(step, least)
+        isolated = (step[:, 0] > least) & (np.abs(true - (along > 0))[:, np.abs(along) >= 4].max(1) < 0.1)
+        points, normal = points[:, isolated], normal[:, isolated]
+    points += normal * (_REACH - np.trapezoid(true[isolated], distance))  # centre each step between the pixels
+    return (sample(image, distance) - low[isolated]) / step[isolated]
 
 
 def _values(image: Any) -> np.ndarray:

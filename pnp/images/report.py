@@ -64,8 +64,8 @@ def save_figure(evaluation: Evaluation, path: Path) -> None:
     if truth is not None:
         plots[1].set(xlabel="pixels from the edge", ylabel="mean edge profile")
     plots[-1].legend(fontsize=9)
-    for image in figure.findobj(AxesImage):
-        image.set_interpolation_stage("data")  # shrinking a large slice before colouring it is several times faster
+    for image in figure.findobj(AxesImage):  # picking pixels before colouring them is fast, and keeps the noise visible
+        image.set(interpolation="nearest", interpolation_stage="data")
     figure.savefig(path)
 
 

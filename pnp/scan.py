@@ -1,7 +1,7 @@
 """A scan as a file holds it, and the measurements that correction makes of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -52,7 +52,7 @@ class Scan:
     step_phases: NDArray[np.float64] | None = None  # the grating's phase in radians, (step,) or (view, step)
     sensitivity: float | None = None  # mm: wavelength x (axis to analyser grating) / its pitch
     notes: tuple[str, ...] = ()  # what the reader assumed or left out, one sentence each
-    sources: tuple[Path, ...] = ()  # the files and folders that were read, the named one first
+    sources: tuple[Path, ...] = field(default=(), repr=False)  # the files and folders read, the named one first
     options: ReadingOptions = ReadingOptions()  # noqa: RUF009 (immutable)  # the settings applied so far
     view_numbers: NDArray[np.intp] | None = None  # where some views' files are missing, the others' places from 0
     reversed_rotation: bool | None = None  # whether the angles were negated; None until that is settled

@@ -38,15 +38,16 @@ def reconstruct(
         from pnp.pipeline import reconstruct_to
 
         data = read_scan(scan, settings)
-        print(f"Reconstructing {scan}: projections of {' x '.join(map(str, data.projections.shape))}.", flush=True)
+        print(f"Reconstructing {scan}: projections of {' x '.join(map(str, data.projections.shape))}.")
         one_shot = data.projections.shape[1:-2] == (1,)  # its fit has a prior under any method
         if settings.method == "fbp" and not one_shot and (unused := _solver_flags(settings)):
             print(f"FBP has no prior, so this has no effect: {', '.join(unused)}. --post NAME denoises its slices.")
+        print("".join(f"{note}\n" for note in data.notes), end="", flush=True)  # before a long run, or its refusal
         result = reconstruct_to(
             output, data, settings, overwrite=overwrite, callback=display.iteration, progress=display.advance
         )
     _draw(result, preview, plot)
-    for note in result.notes:
+    for note in result.notes[len(data.notes) :]:
         print(note)
     print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}) and {preview}.")
 

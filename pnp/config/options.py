@@ -69,7 +69,8 @@ class Options(BaseModel):
         try:
             return cls(**values)
         except ValidationError as error:
-            raise ValueError(" ".join(cls._explain(problem, path, overrides) for problem in error.errors())) from None
+            first = (cls._explain(problem, path, overrides) for problem in error.errors()[:3])
+            raise ValueError(" ".join(first)) from None
 
     def to_toml(self) -> str:
         """A file that `load` reads back. Each setting has its help, and those at their defaults are commented out."""
@@ -109,4 +110,4 @@ class Options(BaseModel):
         if problem["type"] == "float_parsing":
             message = "write a number with a decimal point, and without a unit"
             message += ", in mm" if cls.model_fields[key].title == "MM" else ""
-        return f"{place}{key} = {problem['input']!r}: {message}."
+        return f"{place}{key} = {textwrap.shorten(repr(problem['input']), 200)}: {message}."

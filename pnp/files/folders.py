@@ -20,6 +20,10 @@ def read_tiff_file(path: Path, found: Found) -> None:
     frames = read_tiffs([path])
     found.fields.update(projections=frames[0] if len(frames) == 1 else frames, pixel_size=calibration(path))
     _notice_sinograms(path.stem, found)
+    if len(frames) == 1 and re.search(r"\d", path.stem) and "sino" not in path.stem.lower():
+        series = grouped(tiff_files(path.parent.glob("*")), path.parent).values()
+        if (count := next((len(each) for each in series if path in each), 1)) > 1:
+            found.notes.append(f"It was read as a sinogram. If it is one view of {count}, name their folder instead.")
 
 
 def read_folder(folder: Path, found: Found) -> None:
@@ -81,7 +85,10 @@ def named_tiffs(name: str, folder: Path, found: Found) -> Frames:
 def _match(name: str, folder: Path, inside_first: bool = False) -> list[Path]:
     """The files that a path or pattern names, from the working folder or else from the scan's; folders are opened."""
     for root in (Path(), folder)[:: -1 if inside_first else 1]:
-        paths = [root / name] if (root / name).exists() else [root / each for each in glob.glob(name, root_dir=root)]
+        whole = root / name
+        start = next(each for each in (whole, *whole.parents) if each.exists() or each == each.parent)
+        rest = glob.glob(str(whole.relative_to(start)), root_dir=start)  # a folder that exists may have [ in its name
+        paths = [whole] if whole.exists() else [start / each for each in rest]
         if paths:
             return [file for path in paths for file in (path.iterdir() if path.is_dir() else [path])]
     return []

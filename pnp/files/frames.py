@@ -1,7 +1,7 @@
 """Stacks that are read on demand. They hold no open file, so they can go to another thread or process."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ class LazyFrames:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    read: Callable[[Box], NDArray[Any]]
+    read: Callable[[Box], NDArray[Any]] = field(repr=False)
 
     def __len__(self) -> int:
         return self.shape[0]

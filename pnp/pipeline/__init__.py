@@ -37,10 +37,11 @@ class Reconstruction:
     fbp_slice: NDArray[np.float32]  # the middle slice by FBP, to compare with
     history: list[Iteration] = field(default_factory=list)
     notes: tuple[str, ...] = ()  # what was found, assumed and repaired
+    sources: tuple[Path, ...] = field(default=(), repr=False)  # the scan's, which `save` never replaces
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the volume as .h5, .tif or .npy."""
-        files.check_output(path, (), overwrite)
+        files.check_output(path, self.sources, overwrite)
         with files.volume_writer(path, self.grid.shape, **self._facts()) as write:
             for index in range(self.grid.shape[0]):
                 write(self.volume[index : index + 1])
@@ -102,6 +103,7 @@ def _described(run: Run, scan: Scan) -> Reconstruction:
         config=portable(job.config),
         fbp_slice=np.empty(0, np.float32),
         notes=run.notes,
+        sources=scan.sources,
     )
 
 

@@ -15,6 +15,7 @@ from denoisers.base import Denoiser
 from denoisers.network import Network
 from denoisers.noise2inverse import Noise2Inverse
 from operators.absorption import Absorption
+from operators.checks import MAX_LENGTH
 from operators.fbp import fbp
 from operators.geometry import CircularGeometry
 from operators.grid import Grid
@@ -180,6 +181,11 @@ def full_grid(region: Region, config: Config) -> Grid:
     (slices, _, columns), (height, _, pixel) = default.shape, default.voxel_size
     width = config.voxel_size or pixel
     size = config.size or max(1, round(columns * pixel / width))
+    if size > MAX_LENGTH:
+        raise ValueError(
+            f"voxel_size = {width:g} makes a slice {size} voxels wide, as a pixel is {pixel:g} {region.length_unit} at "
+            "the axis. Check it and --pixel-size, or give --size."
+        )
     return Grid((slices, size, size), (height, width, width), default.offset)
 
 

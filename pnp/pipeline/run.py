@@ -33,6 +33,11 @@ COPIED = 2**26  # bytes of a slab that go to the sink at a time
 
 def completed(scan: Scan, config: Config) -> tuple[Scan, Config]:
     """The scan and the config, each with what the other says."""
+    if not isinstance(scan, Scan) or not isinstance(config, Config):
+        raise TypeError(
+            f"Expected a Scan and a Config, but got a {type(scan).__name__} and a {type(config).__name__}. Make them "
+            "with pnp.read_scan(path) or pnp.Scan(projections=...), and pnp.Config(...)."
+        )
     scan = files.complete(scan, config)
     if len(scan.projections.shape) == 3 and config.signal not in (None, "absorption"):
         raise ValueError(f"The scan has no phase steps, so no {config.signal} signal; if it should have, give --steps.")

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import pnp
+from pnp.files import write_scan
 from pnp.pipeline.job import Job
 from tests.pnp.rods import COEFFICIENT, TV, assert_same, cramp, rods
 
@@ -140,3 +141,15 @@ def test_the_unit_of_phase_comes_from_the_sensitivity(unknown, signal, units):
 def test_a_learner_in_the_wrong_place_is_refused(settings):
     with pytest.raises(ValueError, match="learns from the scan only as --"):
         pnp.Config.load(**settings)
+
+
+def test_a_result_is_never_saved_over_its_scan(tmp_path):
+    write_scan(path := tmp_path / "scan.h5", rods(rows=2))
+    with pytest.raises(ValueError, match="is an input"):
+        pnp.reconstruct(pnp.read_scan(path), pnp.Config(method="fbp")).save(path, overwrite=True)
+
+
+@pytest.mark.parametrize("given", [("scan.h5", None), (np.ones((9, 2, 9)), None), (rods(), {"method": "fbp"})])
+def test_the_wrong_kind_of_argument_is_named(given):
+    with pytest.raises(TypeError, match=r"pnp\.read_scan\(path\)"):
+        pnp.reconstruct(*given)

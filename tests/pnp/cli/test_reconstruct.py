@@ -84,6 +84,7 @@ def test_a_run_shows_progress_and_its_config_repeats_it_on_any_machine(run):
         ("scan.h5 -o out.h5 --memory plenty", "memory = 'plenty'"),
         ("scan.h5 -o out.h5 --memory 2", "needs at least"),
         ("scan.h5 -o out.h5 --slices 4:9", "0:6"),
+        ("scan.h5 -o out.h5 --voxel-size 0.00005", "voxel_size = 5e-05 makes a slice 480000 voxels wide"),
         ("scan.h5 -o cut.h5", "cut.h5 exists"),
         ("scan.h5 -o scan.h5 --overwrite", "is an input"),
         ("scan.h5 -o darks.npy --darks darks.npy --overwrite", "darks.npy is an input"),
@@ -108,6 +109,13 @@ def test_fbp_says_which_settings_it_does_not_use(run, command):
     )
     assert "no effect" not in command("reconstruct scan.h5 -o b.h5 --method fbp --angles 0°:360°")
     assert_same(stored("a.h5")[0], stored("b.h5")[0], 1e-5)
+
+
+def test_what_the_reader_assumed_is_said_once(run, command):
+    tifffile.imwrite("row_1.tif", rods().projections[:, 3])
+    tifffile.imwrite("row_2.tif", rods().projections[:, 4])
+    printed = command("reconstruct row_1.tif -o out.h5 --method fbp --angles 0:360")
+    assert printed.count("If it is one view of 2, name their folder") == printed.count("axis was found") == 1
 
 
 def test_zero_counts_leave_no_streaks(run):

@@ -111,3 +111,9 @@ def test_single_tiff_files(tmp_path):
     tifffile.imwrite(path, np.zeros((5, 6, 3), np.uint8))
     with pytest.raises(ValueError, match="not colour"):
         pnp.read_scan(path)
+
+
+def test_a_pattern_may_lie_in_a_folder_with_brackets_in_its_name(save, truth, tmp_path):
+    folder = save("folder")[0].rename(tmp_path / "scan [2]")
+    for pattern in (f"{folder}/flat_*", "flat_*", f"{tmp_path}/scan*/flat_[01].*"):
+        np.testing.assert_array_equal(pnp.read_scan(folder, flats=pattern).flats, truth.flats)

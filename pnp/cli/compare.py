@@ -41,7 +41,8 @@ def compare(
     from pnp.pipeline import reconstruct
     from pnp.preprocess.region import detector_region
 
-    data, rows = read_scan(scan, settings), {name: {} for name in names}  # type: ignore[var-annotated]
+    data = read_scan(scan, settings)
+    rows: dict[str, dict[str, object]] = {trial.denoiser: {} for trial in trials}
     chosen = detector_region(data, settings).slices(settings.slices)
     middle = chosen[len(chosen) // 2]
     settled: dict[str, object] = {"slices": f"{middle}:{middle + 1}"}

@@ -21,7 +21,7 @@ def test_the_demo_ranks_the_methods(command):
 
 def test_compare_has_a_row_for_each_prior(command):
     write_scan("scan.h5", pnp.simulate(pnp.Simulation(scan="absorption", size=32, slices=3, views=60)).scan)
-    printed = command("compare scan.h5 -o grid.png --denoisers tv,insidenet --strengths 1,2 --iterations 2")
+    printed = command("compare scan.h5 -o grid.png --denoisers tv,INSIDEnet --strengths 1,2 --iterations 2")
     assert printed.count("iterations in") == 4 and "slice 1" in printed
     height, width, _ = imread("grid.png").shape
     assert 1.3 < width / height < 1.7

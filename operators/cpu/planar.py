@@ -123,5 +123,5 @@ def _column_maps(geometry: CircularGeometry, grid: Grid) -> Floats:
 
 def _share(work: Callable[..., None], units: int, *arguments: Any) -> None:
     """Call `work(first, stop, *arguments)` on ranges that cover the units, enough of them to keep all threads busy."""
-    tasks = min(units, 16 * torch.get_num_threads())
+    tasks = min(units, 32 * torch.get_num_threads())
     run_tasks(lambda task: work(units * task // tasks, units * (task + 1) // tasks, *arguments), tasks)

@@ -22,7 +22,21 @@ from operators.cpu.planar_taps import (
     sample,
 )
 from pnp_runtime.kernels import inline, kernel
-from pnp_runtime.vectors import LANES, element, floor, fma, iota, load, maximum, prefetch, scratch, splat, store, to_int
+from pnp_runtime.vectors import (
+    LANES,
+    element,
+    floor,
+    fma,
+    iota,
+    load,
+    maximum,
+    permute,
+    prefetch,
+    scratch,
+    splat,
+    store,
+    to_int,
+)
 
 TILE = 32
 _WIDE, _HIGH = 4, LANES // 4  # a patch
@@ -51,6 +65,7 @@ def backproject_tiles(
     taps = Taps(scratch(STEPS, np.int32), scratch(_TAPS, np.int32), scratch(_TAPS, np.float32))
     sums, frame, origins = scratch(_SUMS, np.float32), scratch(_FRAME, np.float32), scratch(STEPS, np.int32)
     depth, across = 1 if source.ndim == 2 else source.shape[-1], -(-out.shape[2] // TILE)
+    high = 2 * _HIGH if fan is None and source.ndim == 2 and _fit_in_pairs(maps, half_widths) else _HIGH
     for tile in range(first, stop):
         top, left = tile // across * TILE, tile % across * TILE
         rows, columns = min(TILE, out.shape[1] - top), min(TILE, out.shape[2] - left)
@@ -60,7 +75,7 @@ def backproject_tiles(
         for view in range(0, len(source), STEPS):
             count, touched, widest = min(STEPS, len(source) - view), 0, 0.0
             for step in range(count):
-                reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, fan, frame, origins)
+                reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, high, fan, frame, origins)
                 widest = max(widest, spread)  # of all the views: one that misses the detector is swept too
                 if half_widths is None:
                     reach = 1.0
@@ -70,8 +85,12 @@ def backproject_tiles(
             for begin in range(0, touched, LISTED):
                 end = min(begin + LISTED, touched)
                 for x in range(0, columns, _WIDE):
-                    for y in range(0, rows, _HIGH):  # the shorter stride, so most samples are still in the cache
+                    for y in range(0, rows, high):  # the shorter stride, so most samples are still in the cache
                         _locate(frame, origins, x - half_x, y - half_y, lead, fan, taps, source.shape[1], windows)
+                        patch = y // _HIGH * (TILE // _WIDE) + x // _WIDE
+                        if fan is None and source.ndim == 2 and high > _HIGH:
+                            _sweep_pair(source, view, count, frame, half_widths, taps, sums, patch)
+                            continue
                         views = (source, view, count, frame, half_widths, fan, taps)
                         # The usual cases are compiled apart: a tuple's loop is unrolled, and the windows' tests vanish.
                         if windows == 1 and touched == 2:
@@ -82,7 +101,6 @@ def backproject_tiles(
                             total = _sweep(*views, (0, 1, 2, 3), 1.0, 1)
                         else:
                             total = _sweep(*views, range(begin, end), lead - begin, windows)
-                        patch = y // _HIGH * (TILE // _WIDE) + x // _WIDE
                         if source.ndim == 3:
                             _fetch(source, maps, view + STEPS, left + half_x, top + half_y, patch)
                         finish(total, source, (view, view), taps, count * (end - begin), sums, patch)
@@ -103,6 +121,7 @@ def _frame(
     top: int,
     half_x: float,
     half_y: float,
+    high: int,
     fan: Any,
     frame: np.ndarray,
     origins: np.ndarray,
@@ -126,8 +145,8 @@ def _frame(
     closeness = 1 / nearest
     extent = (abs(per_x) * half_x + abs(per_y) * half_y + numerator) * closeness
     bend_x, bend_y = (extent * depth_x, extent * depth_y) if fan is not None else (0.0, 0.0)
-    behind = ((_WIDE - 1) * max(bend_x - per_x, 0.0) + (_HIGH - 1) * max(bend_y - per_y, 0.0)) * closeness + 0.001
-    ahead = ((_WIDE - 1) * max(bend_x + per_x, 0.0) + (_HIGH - 1) * max(bend_y + per_y, 0.0)) * closeness + 0.001
+    behind = ((_WIDE - 1) * max(bend_x - per_x, 0.0) + (high - 1) * max(bend_y - per_y, 0.0)) * closeness + 0.001
+    ahead = ((_WIDE - 1) * max(bend_x + per_x, 0.0) + (high - 1) * max(bend_y + per_y, 0.0)) * closeness + 0.001
     frame[_BEHIND + step] = min(behind, PAD)
     reach = max(abs(per_x) + bend_x, abs(per_y) + bend_y)
     if fan is not None:  # the second bound holds for all the detector's rays, and is the tighter beside the source
@@ -232,3 +251,41 @@ def _sweep(
             total, other = other, add_tap(total, source, view, taps, slot, step, index, tap, weight, windows)
             slot += 1
     return total + other
+
+
+@inline
+def _fit_in_pairs(maps: np.ndarray, half_widths: Any) -> bool:
+    """Whether, in parallel beam, a patch and the one below it always share a window and take two taps."""
+    for view in range(len(maps)):
+        per_x, per_y = abs(maps[view, 0]), abs(maps[view, 1])
+        if count_windows((_WIDE - 1) * per_x + (2 * _HIGH - 1) * per_y + 0.01, 2) != 1:
+            return False
+        if half_widths is not None and 2 * max(per_x, per_y) - 1e-7 > 2:
+            return False
+    return True
+
+
+@inline
+def _sweep_pair(
+    source: np.ndarray, view: int, count: int, frame: np.ndarray, half_widths: Any, taps: Taps, sums: Any, patch: int
+) -> None:
+    """`_sweep` and `finish` for two such patches of one slice, which is faster since they share their loads."""
+    upper = lower = (splat(0.0), splat(0.0))
+    for step in range(count):
+        start, position = view * source.shape[1] + element(taps.starts, step), _at_lanes(frame, _NUMERATOR, step)
+        shared = (load(source, start), load(source, start + 1), half_widths, view + step)
+        upper = _two_taps(upper, position, *shared)
+        lower = _two_taps(lower, fma(splat(element(frame, _NUMERATOR + _PER_Y + step)), _HIGH, position), *shared)
+    for at, (total, other) in ((patch * LANES, upper), ((patch + TILE // _WIDE) * LANES, lower)):
+        store(sums, at, load(sums, at) + total + other)
+
+
+@inline
+def _two_taps(totals: Any, position: Any, window: Any, shifted: Any, half_widths: Any, view: int) -> Any:
+    whole = floor(position)
+    index, after = to_int(whole), position - whole
+    before = 1.0 - after
+    if half_widths is not None:
+        narrowing = 1.0 - splat(element(half_widths, view))
+        before, after = maximum(before - narrowing, 0.0), maximum(after - narrowing, 0.0)
+    return fma(before, permute(window, index), totals[0]), fma(after, permute(shifted, index), totals[1])

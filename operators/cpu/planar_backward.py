@@ -64,6 +64,7 @@ def backproject_tiles(
     """
     taps = Taps(scratch(STEPS, np.int32), scratch(_TAPS, np.int32), scratch(_TAPS, np.float32))
     sums, frame, origins = scratch(_SUMS, np.float32), scratch(_FRAME, np.float32), scratch(STEPS, np.int32)
+    ahead = scratch(STEPS, np.int64)
     depth, across = 1 if source.ndim == 2 else source.shape[-1], -(-out.shape[2] // TILE)
     high = 2 * _HIGH if fan is None and source.ndim == 2 and _fit_in_pairs(maps, half_widths) else _HIGH
     for tile in range(first, stop):
@@ -77,6 +78,8 @@ def backproject_tiles(
             for step in range(count):
                 reach, extent, spread = _frame(maps, view, step, left, top, half_x, half_y, high, fan, frame, origins)
                 widest = max(widest, spread)  # of all the views: one that misses the detector is swept too
+                if source.ndim == 3:
+                    ahead[step] = _look_ahead(source, maps, view + STEPS + step, left + half_x, top + half_y)
                 if half_widths is None:
                     reach = 1.0
                 if -extent - reach < origins[step] < source.shape[1] - 2 * PAD + extent + reach:
@@ -102,7 +105,8 @@ def backproject_tiles(
                         else:
                             total = _sweep(*views, range(begin, end), lead - begin, windows)
                         if source.ndim == 3:
-                            _fetch(source, maps, view + STEPS, left + half_x, top + half_y, patch)
+                            for line in range(_SHARE):
+                                prefetch(source, ahead[patch % STEPS] + patch // STEPS * _SHARE * depth + line * STACK)
                         finish(total, source, (view, view), taps, count * (end - begin), sums, patch)
         for y in range(rows):
             for plane in range(len(out)):
@@ -155,15 +159,12 @@ def _frame(
 
 
 @inline
-def _fetch(source: np.ndarray, maps: np.ndarray, view: int, x: float, y: float, patch: int) -> None:
-    """Prefetch a patch's share of what the tile about (x, y) takes from the STEPS views from `view`."""
-    view = min(view + patch % STEPS, len(source) - 1)
+def _look_ahead(source: np.ndarray, maps: np.ndarray, view: int, x: float, y: float) -> int:
+    """Where in a stack the columns to prefetch begin, for the tile about (x, y) in `view`."""
+    view = min(view, len(source) - 1)
     depth = maps[view, 3] * x + maps[view, 4] * y + maps[view, 5]
-    middle = (maps[view, 0] * x + maps[view, 1] * y + maps[view, 2]) / depth
-    first = PAD + int(middle) - _FETCHED // 2 + patch // STEPS * _SHARE
-    first = view * source.shape[1] + min(max(first, 0), source.shape[1] - _SHARE)
-    for column in range(_SHARE):
-        prefetch(source, (first + column) * source.shape[2])
+    first = PAD + int((maps[view, 0] * x + maps[view, 1] * y + maps[view, 2]) / depth) - _FETCHED // 2
+    return (view * source.shape[1] + min(max(first, 0), source.shape[1] - _FETCHED - _SHARE)) * source.shape[2]
 
 
 @inline

@@ -39,9 +39,10 @@ def explain(
     """The figure for one (y, x) image, and (scale, layer) the mean squared difference from the truth or the input."""
     images = progression(network, noisy, sigma)
     errors = (images - (noisy if truth is None else truth)).square().mean((2, 3)).numpy()
-    figure = Figure((18, 12.5), dpi=100, layout="constrained")
+    figure = Figure((18, 12.5), dpi=100)  # with fixed margins: fitting so many panels takes longer than the network
     top, bottom = figure.subfigures(2, height_ratios=(3, 1), squeeze=False).flat
-    panels = top.subplots(SCALES, 2 + len(SHOWN_LAYERS))
+    margins = {"left": 0.005, "right": 0.995, "bottom": 0.01, "top": 0.97, "wspace": 0.03, "hspace": 0.12}
+    panels = top.subplots(SCALES, 2 + len(SHOWN_LAYERS), gridspec_kw=margins)
     shown_images, before = middle(images, SIDE).numpy(), middle(noisy, SIDE).numpy()
     low, high = np.quantile(shown_images[-1, -1], (0.005, 0.995))
     grey = {"cmap": "gray", "vmin": low - sigma, "vmax": high + sigma}
@@ -57,7 +58,7 @@ def explain(
             panel.set_axis_off()
             panel.set_title(title, fontsize=10)
 
-    left, right = bottom.subplots(1, 2)
+    left, right = bottom.subplots(1, 2, gridspec_kw={"left": 0.03, "right": 0.99, "bottom": 0.16, "wspace": 0.1})
     shown = left.imshow(
         network.thresholds().detach().flatten(0, 1).numpy(), norm="log", aspect="auto", extent=(0, 64, SCALES, 0)
     )

@@ -62,7 +62,7 @@ def _mark_spots(frame: Floats, before: Floats, after: Floats, photon: Floats, fl
                 marked[row, column] = np.nan
 
 
-@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@numba.njit(error_model="numpy")
 def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int, photon: float, floor: float) -> bool:
     rows, columns = frame.shape
     value, ratio = frame[row, column], 1 + SPOT_CONTRAST
@@ -112,7 +112,7 @@ def _is_spot(frame: Floats, before: Floats, after: Floats, row: int, column: int
     return value > ratio + noise
 
 
-@numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@numba.njit(error_model="numpy")
 def _is_crack(line: Floats, before: Floats, after: Floats, column: int, contrast: float, noise: float) -> bool:
     """Whether the adjacent views show a bright sample spread out, as they do a crack that is in line with the beam."""
     if 6 <= column < len(line) - 6:  # as a lower, wider bump

@@ -1,4 +1,4 @@
-"""The inputs and the rows of everything.py. No kernel's block size or threshold was chosen on these sizes."""
+"""The inputs and the rows of everything.py. The sizes are ones that suit no tile, stack or transform."""
 
 import atexit
 import math

@@ -32,7 +32,7 @@ def speed() -> None:
     calls = {
         "insidenet": lambda x: plain(x, 1),
         "insidenet, estimating sigma": plain,
-        "insidenet as a prior": lambda x: plain.denoise_as_prior(x, sigma, x.clone()),
+        "insidenet as a prior": lambda x: plain.denoise_as_prior(x, sigma, x, x),
         "insidenet-gated": lambda x: gated(x, 1),
     }
     for call in calls.values():
@@ -43,7 +43,7 @@ def speed() -> None:
     rate = matmul_rate() / 1e9
     print(f"NumPy's float32 matmul: {rate:.0f} GFLOP/s. Working memory: at most {(peak - before) / 1e6:.0f} MB.")
     for name, taken in seconds.items():
-        work = GFLOP * (21 / 11 if "prior" in name else 1)  # the guide takes ten more products
+        work = GFLOP * (8.5 / 11 if "prior" in name else 1)  # 7 products, and the traits and their mixing
         print(f"| {name} | {taken:.2f} s | {work:.0f} | {work / taken / rate:.0%} |")
 
 
@@ -66,7 +66,7 @@ def stretch() -> None:
         found = []
         for shape, level in product([(5, 7), (16, 16), (33, 50)], [0.1, 1.0, 10.0]):
             sigma, guide = torch.full((2, 1, 1), level), torch.randn(shape).expand(2, -1, -1)
-            calls = [plain.denoise, partial(plain.denoise_as_prior, guide=guide), gated.denoise]
+            calls = [plain.denoise, partial(plain.denoise_as_prior, guide=guide, source=2 * guide), gated.denoise]
             found.append([pnp.largest_stretch(partial(call, sigma=sigma), shape, steps=40) for call in calls])
         print(f"| {weights} |", *(f"{min(each):.5f} to {max(each):.5f} |" for each in np.transpose(found)), flush=True)
 

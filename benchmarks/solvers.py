@@ -10,11 +10,12 @@ from functools import cache
 import numpy as np
 import torch
 import torch.nn.functional as F
-from suite import PROTOCOLS, REPORTING, Case, Protocol, fine_object, scanned
+from suite import PROTOCOLS, REPORTING, fine_object
 from timing import best_time
 
 import pnp
 from pnp.simulation.breast import Tissue, breast
+from pnp.training.scans import Problem, Protocol, scanned
 
 SIZE = 256
 STEP = 2**0.5  # of every sweep
@@ -22,11 +23,11 @@ DENOISERS = ("insidenet", "insidenet-gated", "unet", "bm3d", "tv")
 
 
 @cache
-def case(name: str, protocol: Protocol) -> Case:
+def case(name: str, protocol: Protocol) -> Problem:
     return scanned(fine_object(name, SIZE // 2, 12) if protocol.cone else fine_object(name, SIZE), protocol)
 
 
-def solved(scan: Case, *prior: object, solver: object = pnp.admm, **options: object) -> pnp.Result:
+def solved(scan: Problem, *prior: object, solver: object = pnp.admm, **options: object) -> pnp.Result:
     depth = pnp.Config().depth
     return solver(scan.A, scan.y, *prior, **{"weights": scan.weights, "depth": depth} | options)
 
@@ -40,12 +41,18 @@ def tuned(score: object, first: float = 1.0) -> float:
     return score(first * STEP**at)
 
 
-def post_hoc(scan: Case, name: str) -> float:
+def post_hoc(scan: Problem, name: str) -> float:
     image, denoiser = pnp.fbp(scan.A, scan.y), pnp.denoiser(name)
     return tuned(lambda sigma: scan.psnr(denoiser(image, sigma)), float((image - scan.truth).std()))
 
 
-def trace(scan: Case, **options: object) -> tuple[dict[int, float], pnp.Result]:
+def peers(name: str, protocol: Protocol) -> tuple[float, ...]:
+    scan, tv = case(name, protocol), pnp.denoiser("tv", steps=40)
+    best = tuned(lambda s: scan.psnr(solved(scan, tv, strength=s, depth=1, iterations=150).volume), STEP)
+    return scan.psnr(pnp.fbp(scan.A, scan.y)), post_hoc(scan, "insidenet"), post_hoc(scan, "bm3d"), best
+
+
+def trace(scan: Problem, **options: object) -> tuple[dict[int, float], pnp.Result]:
     """The PSNR after each number of applications of A^T A. FBP and the denoising are counted as one more."""
     scores = {}
 
@@ -65,16 +72,10 @@ def row(*cells: object) -> None:
 
 def quality() -> None:
     row("scan", "object", "FBP", "post-hoc insidenet", "post-hoc bm3d", "tuned TV", "default", "iterations")
-    tv = pnp.denoiser("tv", steps=40)
     for label, protocol in PROTOCOLS.items():
         for name in REPORTING[: 2 if protocol.cone else None]:
-            scan = case(name, protocol)
-            ours = solved(scan)
-            best = tuned(
-                lambda s, scan=scan: scan.psnr(solved(scan, tv, strength=s, depth=1, iterations=150).volume), STEP
-            )
-            peers = scan.psnr(pnp.fbp(scan.A, scan.y)), post_hoc(scan, "insidenet"), post_hoc(scan, "bm3d"), best
-            row(label, name, *peers, scan.psnr(ours.volume), len(ours.history))
+            ours = solved(scan := case(name, protocol))
+            row(label, name, *peers(name, protocol), scan.psnr(ours.volume), len(ours.history))
 
 
 def svmbir() -> None:
@@ -86,7 +87,7 @@ def svmbir() -> None:
             for name in REPORTING:
                 scan, volumes = case(name, PROTOCOLS[label]), []
 
-                def theirs(scan: Case = scan, volumes: list = volumes) -> None:
+                def theirs(scan: Problem = scan, volumes: list = volumes) -> None:
                     options = {"weight_type": "transmission", "verbose": 0, "svmbir_lib_path": folder}
                     volumes.append(peer.recon(scan.y.numpy(), -scan.A.geometry.angles - np.pi / 2, **options))
 

@@ -1,12 +1,19 @@
 """What every image denoiser shares: the calling convention, and what it declares about itself."""
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 
 from denoisers.noise import as_images, estimate_sigma
 from pnp_runtime.arrays import Array, as_tensor, like
+
+
+class Guidance(NamedTuple):
+    """What a denoiser declares about its `denoise_as_prior`."""
+
+    averagedness: float | None  # while the guide and its source stay the same
+    broad_stiffness: float = 1.0  # about how much of a broad pattern it removes at most; ADMM steps further where less
 
 
 class Denoiser(torch.nn.Module, ABC):
@@ -27,14 +34,16 @@ class Denoiser(torch.nn.Module, ABC):
     halo: int | None = None
     alignment: int = 1
 
-    guided: bool = False  # whether `denoise_as_prior` reads its guide
+    guidance: Guidance | None = None  # if set, a solver calls `denoise_as_prior` in place of `denoise`
 
     @abstractmethod
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
         """Denoise finite float32 (image, y, x) with a positive sigma of shape (image, 1, 1), on the images' device."""
 
-    def denoise_as_prior(self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
-        """What a solver calls. `guide` is an earlier estimate; the guarantee must hold while it stays the same."""
+    def denoise_as_prior(
+        self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor, source: torch.Tensor
+    ) -> torch.Tensor:
+        """As `denoise`, helped by `guide`, an earlier estimate, and by `source`, a noisy image that it goes with."""
         return self.denoise(images, sigma)
 
     def adapt(self, images: torch.Tensor) -> tuple["Denoiser", torch.Tensor]:

@@ -10,7 +10,7 @@ import torch
 
 from denoisers.base import Denoiser
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights"
 MAX_BYTES = 2**28  # a hundred times a checkpoint of the largest network
 
@@ -37,12 +37,16 @@ class Network(Denoiser):
             raise ValueError(f"{path} holds weights for {header.get('denoiser')!r}, not for {cls.name!r}.")
         with torch.random.fork_rng(devices=[]):  # the random start is overwritten; leave the user's sequence alone
             network = cls()
+            network.make_room_for(tensors)
         shapes = {key: value.shape for key, value in network.state_dict().items()}
         if shapes != {key: value.shape for key, value in tensors.items() if value.isfinite().all()}:
             raise ValueError(f"{path} is damaged: its tensors are not finite or are not those of {cls.name!r}.")
         network.load_state_dict(tensors)
         network.recipe = header.get("recipe", {})
         return network.requires_grad_(False).eval()
+
+    def make_room_for(self, tensors: dict[str, torch.Tensor]) -> None:
+        """Add any optional part that a file's tensors hold."""
 
     def save(self, path: str | Path) -> None:
         """Write the weights and their recipe as safetensors."""
@@ -67,7 +71,7 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError) as error:
         raise ValueError(f"{path} is not a safetensors file written by pnp ({error}).") from None
-    if header.get("format_version") != FORMAT_VERSION:
+    if header.get("format_version") not in range(1, FORMAT_VERSION + 1):
         found = header.get("format_version")
-        raise ValueError(f"{path} has format version {found}, and this release reads version {FORMAT_VERSION}.")
+        raise ValueError(f"{path} has format version {found}, and this release reads up to version {FORMAT_VERSION}.")
     return tensors, header

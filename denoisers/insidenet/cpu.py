@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numba import njit
 
+from denoisers.insidenet.context import TRAITS
 from denoisers.insidenet.layers import Layers
 from denoisers.insidenet.patches import SIZE
 from pnp_runtime.kernels import cached
@@ -19,6 +20,7 @@ from pnp_runtime.vectors import LANES, element, fma, load, maximum, minimum, rei
 PIXELS = SIZE**2
 BLOCK = 3 * LANES
 STATE = PIXELS * BLOCK
+KINDS = TRAITS * BLOCK
 PITCH = BLOCK + LANES
 BAND = 4  # patch rows in a task; bands two apart share no pixel
 
@@ -26,17 +28,17 @@ BAND = 4  # patch rows in a task; bands two apart share no pixel
 def removed(
     layers: Layers,
     padded: torch.Tensor,
-    guide: torch.Tensor,
     offsets: torch.Tensor,
+    guide: torch.Tensor | None,
+    traits: torch.Tensor | None,
     rows: torch.Tensor,
     columns: torch.Tensor,
 ) -> torch.Tensor:
     """See `layers.removed`; the result still has its margins."""
     result = torch.zeros_like(padded)
-    steepness = torch.empty(0, PIXELS) if layers.steepness is None else layers.steepness
-    guiding = torch.empty(0, PIXELS, PIXELS) if layers.guiding is None else layers.guiding
-    given = (layers.matrices, steepness, guiding, padded, guide, offsets, rows, columns, result)
-    arrays = [each.detach().numpy() for each in given]
+    optional = zip((*layers[1:], guide, traits), (2, 3, 4, 3, 4), strict=True)  # with its number of axes
+    given = (layers.matrices, *(torch.empty([0] * axes) if each is None else each for each, axes in optional))
+    arrays = [each.detach().numpy() for each in (*given, padded, offsets, rows, columns, result)]
     for first in (0, BAND):
         starts = range(first, len(rows), 2 * BAND)
         tasks = [(image, start) for image in range(len(padded)) for start in starts]
@@ -57,11 +59,11 @@ def _gate(value: Any, steepness: Any) -> Any:
 
 @cached
 @njit(nogil=True)
-def _multiply(matrices: Any, layer: int, source: Any, target: Any) -> None:
+def _multiply(matrices: Any, layer: int, inputs: int, source: Any, target: Any) -> None:
     for out in range(0, PIXELS, 4):
         a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = splat(0.0)
-        for k in range(PIXELS):
-            at, entry = k * BLOCK, (layer * PIXELS + k) * PIXELS + out
+        for k in range(inputs):
+            at, entry = k * BLOCK, (layer * inputs + k) * PIXELS + out
             x0, x1, x2 = load(source, at), load(source, at + LANES), load(source, at + 2 * LANES)
             m = element(matrices, entry)
             a0, a1, a2 = fma(x0, m, a0), fma(x1, m, a1), fma(x2, m, a2)
@@ -96,33 +98,39 @@ def _gather(image: Any, row: int, first: int, count: int, window: Any, centred: 
 
 @cached
 @njit(nogil=True)
-def _through_layers(matrices: Any, steepness: Any, guiding: Any, centred: Any, guide: Any, result: Any) -> None:
-    state = scratch(STATE, np.float32)
-    _multiply(matrices, 0, centred, result)
+def _through_layers(
+    matrices: Any, steepness: Any, guiding: Any, mixing: Any, centred: Any, guide: Any, traits: Any, result: Any
+) -> None:
+    state, trusts, doubts = scratch(STATE, np.float32), scratch(STATE, np.float32), scratch(STATE, np.float32)
+    _multiply(matrices, 0, PIXELS, centred, result)
     for layer in range(len(matrices) - 1):
         if len(steepness):
             for at in range(0, STATE, LANES):
                 store(state, at, _gate(load(result, at), element(steepness, layer * PIXELS + at // BLOCK)))
         elif len(guiding):
-            _multiply(guiding, layer, guide, state)
+            _multiply(guiding, layer, PIXELS, guide, state)
+            _multiply(mixing, 2 * layer, TRAITS, traits, trusts)
+            _multiply(mixing, 2 * layer + 1, TRAITS, traits, doubts)
             for at in range(0, STATE, LANES):
-                value, threshold = load(result, at), 1 / (1 + abs(load(state, at)))
-                store(state, at, value - minimum(maximum(value, -threshold), threshold))
+                trust = fma(abs(load(state, at)), load(traits, at % BLOCK), load(trusts, at))
+                value = load(result, at) * trust
+                store(state, at, (value - minimum(maximum(value, -1), 1)) / (trust + load(doubts, at)))
         else:
             for at in range(0, STATE, LANES):
                 value = load(result, at)
                 store(state, at, value - minimum(maximum(value, -1), 1))
-        _multiply(matrices, layer + 1, state, result)
+        _multiply(matrices, layer + 1, PIXELS, state, result)
 
 
 @cached
 @njit(nogil=True)
 def _band(
-    image: int, start: int, matrices: Any, steepness: Any, guiding: Any,
-    padded: Any, guide: Any, offsets: Any, rows: Any, columns: Any, out: Any,
+    image: int, start: int, matrices: Any, steepness: Any, guiding: Any, mixing: Any, guide: Any, traits: Any,
+    padded: Any, offsets: Any, rows: Any, columns: Any, out: Any,
 ) -> None:  # fmt: skip
     centred, leading, kept = scratch(STATE, np.float32), scratch(STATE, np.float32), scratch(STATE, np.float32)
     share, offset = scratch(BLOCK, np.float32), scratch(BLOCK, np.float32)
+    kinds = scratch(KINDS, np.float32)
     # The pixels under a block as (y, even or odd x, x // 2), where each pixel of its patches is a run of lanes.
     window = np.zeros((SIZE, 2, PITCH), np.float32)
     for row in range(start, min(start + BAND, len(rows))):
@@ -131,7 +139,10 @@ def _band(
             _gather(padded[image], row, first, count, window, centred)
             if len(guiding):
                 _gather(guide[image], row, first, count, window, leading)
-            _through_layers(matrices, steepness, guiding, centred, leading, kept)
+                for x in range(BLOCK):
+                    for trait in range(TRAITS):
+                        kinds[trait * BLOCK + x] = traits[image, row, first + min(x, count - 1), trait]
+            _through_layers(matrices, steepness, guiding, mixing, centred, leading, kinds, kept)
 
             for x in range(BLOCK):
                 share[x] = rows[row] * columns[first + x] if x < count else 0

@@ -1,6 +1,6 @@
 """One scale of INSIDEnet: ten layers of transform, shrinkage and inverse transform on every patch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -21,7 +21,8 @@ class Layers(NamedTuple):
 
     matrices: torch.Tensor  # (layer + 1, 64, 64)
     steepness: torch.Tensor | None = None  # (layer, 64), of the sigmoid gate
-    guiding: torch.Tensor | None = None  # (layer, 64, 64): a threshold is divided by 1 + |guide's patch @ guiding|
+    guiding: torch.Tensor | None = None  # (layer, 64, 64), for the guide's patch: see `shrunk_coefficients`
+    mixing: torch.Tensor | None = None  # (layer, 2, trait, 64), for the patch's traits; set along with `guiding`
 
     def to(self, device: torch.device) -> "Layers":
         return Layers(*(each if each is None else each.to(device) for each in self))  # type: ignore[arg-type]
@@ -32,15 +33,40 @@ class Level(NamedTuple):
 
     shape: torch.Size  # (image, y, x)
     padded: torch.Tensor
-    guide: torch.Tensor  # padded; only read by layers with `guiding`
     offsets: torch.Tensor  # (image, patch row, patch column): what the coarser scales take out of each patch's mean
+    guide: torch.Tensor | None = None  # padded; for layers with `guiding`
+    traits: torch.Tensor | None = None  # (image, patch row, patch column, trait), positive; likewise
+
+    @staticmethod
+    def of(images: torch.Tensor) -> "Level":
+        count, height, width = images.shape
+        return Level(images.shape, patches.pad(images), images.new_zeros(count, (height + 1) // 2, (width + 1) // 2))
+
+    @staticmethod
+    def pyramid(images: torch.Tensor, scales: int) -> list["Level"]:
+        """The patches' means are the next scale's images, but for a patch that counts half, which keeps its mean."""
+        levels = [Level.of(images)]
+        while len(levels) < scales and min(size := levels[-1].shape[1:]) > 1:
+            levels.append(Level.of(patches.means(levels[-1].padded)[:, : size[0] // 2, : size[1] // 2]))
+        return levels
+
+    @staticmethod
+    def nested(levels: list["Level"], stages: list["Stage"], gain: float = 1.0) -> torch.Tensor:
+        """What the stages take out of a pyramid. What one takes out, times `gain`, comes off the finer one's means."""
+        if levels[1:]:
+            coarse = Level.nested(levels[1:], stages[1:], gain)
+            levels[0].offsets[:, : coarse.shape[1], : coarse.shape[2]] = gain * coarse
+        return stages[0](levels[0])
+
+
+Stage = Callable[[Level], torch.Tensor]  # what one scale takes out of its images
 
 
 def removed(layers: Layers, level: Level) -> torch.Tensor:
     """What the layers take out of each patch, plus its offset, averaged back into images. Differentiable."""
     rows, columns = (patches.shares(length, level.padded.device) for length in level.shape[1:])
     centred = _centred(level.padded)
-    for values in shrunk_coefficients(layers, centred, level.guide):  # noqa: B007
+    for values in shrunk_coefficients(layers, centred, level):  # noqa: B007
         pass
     taken = centred - values @ layers.matrices[-1] + level.offsets[..., None]
     return patches.fold(patches.add_up(taken * (rows[:, None] * columns)[..., None]), level.shape)
@@ -53,19 +79,26 @@ def removed_fused(layers: Layers, level: Level) -> torch.Tensor:
         return removed(layers, level)
     kernel = import_module("denoisers.insidenet.cpu" if device.type == "cpu" else "denoisers.insidenet.gpu")
     shares = (patches.shares(length, device) for length in level.shape[1:])
-    return patches.fold(kernel.removed(layers, *(each.contiguous() for each in level[1:]), *shares), level.shape)
+    return patches.fold(
+        kernel.removed(layers, *(each if each is None else each.contiguous() for each in level[1:]), *shares),
+        level.shape,
+    )
 
 
-def shrunk_coefficients(layers: Layers, centred: torch.Tensor, guide: torch.Tensor) -> Iterator[torch.Tensor]:
+def shrunk_coefficients(layers: Layers, centred: torch.Tensor, level: Level) -> Iterator[torch.Tensor]:
     """Each layer's coefficients after its shrinkage, for patches of zero mean."""
-    values, guide = centred, guide if layers.guiding is None else _centred(guide)
+    values = guide = centred
+    if level.guide is not None and level.traits is not None:
+        guide = _centred(level.guide) * level.traits[..., :1]
     for index, matrix in enumerate(layers.matrices[:-1]):
         values = values @ matrix
         if layers.steepness is not None:
             values = values * torch.sigmoid(layers.steepness[index] * (values.abs() - 1))
-        elif layers.guiding is not None:
-            boost = 1 + (guide @ layers.guiding[index]).abs()
-            values = F.softshrink(values * boost, 1.0) / boost
+        elif layers.guiding is not None and layers.mixing is not None and level.traits is not None:
+            # A threshold of 1 / trust, and beyond it a slope of trust / (trust + doubt).
+            trust, doubt = (level.traits @ each for each in layers.mixing[index])
+            trust = trust + (guide @ layers.guiding[index]).abs()
+            values = F.softshrink(values * trust, 1.0) / (trust + doubt)
         else:
             values = F.softshrink(values, 1.0)
         yield values

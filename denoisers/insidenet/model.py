@@ -8,15 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from denoisers.base import Guidance
 from denoisers.insidenet import patches
-from denoisers.insidenet.layers import Layers, Level, removed, removed_fused
+from denoisers.insidenet.context import TRAITS
+from denoisers.insidenet.guided import Guided
+from denoisers.insidenet.layers import Layers, Level, Stage, removed, removed_fused
+from denoisers.insidenet.transforms import bounded_exp, cosines, folded, orthogonal
 from denoisers.network import Network
 
 SCALES, LAYERS, COEFFICIENTS = 4, 10, patches.SIZE**2
 PAPER_SIGMA = 0.03  # the noise level, on the paper's images from 0 to 1, at which its constants are converted to sigmas
-CHUNK = 2**22  # pixels in one pass over a stack of images
-
-Stage = Callable[[Level], torch.Tensor]  # what one scale takes out of its images
+CPU_CHUNK, GPU_CHUNK = 2**19, 2**22  # pixels in one pass over a stack of images
 
 
 class INSIDEnet(Network):
@@ -28,8 +30,8 @@ class INSIDEnet(Network):
     def __init__(self) -> None:
         super().__init__()
         self.generators = nn.Parameter(0.012 * torch.randn(SCALES, LAYERS, COEFFICIENTS, COEFFICIENTS))
-        self.log_thresholds = _per_coefficient(self.first_thresholds)
-        self._cached: tuple[object, list[torch.Tensor], list[list[Layers]]] = (None, [], [])
+        self.log_thresholds = nn.Parameter(_per_coefficient(self.first_thresholds))
+        self._cached: dict[object, tuple[list[torch.Tensor], list[Layers]]] = {}
 
     def start_as_published(self) -> None:
         """Random transforms, and thresholds so low that nothing is removed, in place of the start near the DCT."""
@@ -38,89 +40,93 @@ class INSIDEnet(Network):
 
     def transforms(self) -> torch.Tensor:
         """(scale, layer, coefficient, pixel), in float64: the Cayley transform of each generator, times the DCT."""
-        skew = (self.generators - self.generators.mT).double()
-        identity = torch.eye(COEFFICIENTS, dtype=skew.dtype, device=skew.device)
-        cayley = identity - 2 * _inverse(skew + identity)  # (A - I)(A + I)^-1
-        index = torch.arange(patches.SIZE, dtype=skew.dtype, device=skew.device)
-        cosines = F.normalize(torch.cos(torch.pi * index[:, None] * (index + 0.5) / patches.SIZE))
-        return cayley @ torch.kron(cosines, cosines)
+        return orthogonal(self.generators) @ cosines(self.generators.device)
 
     def thresholds(self) -> torch.Tensor:
         """(scale, layer, coefficient), in sigmas."""
-        return _bounded_exp(self.log_thresholds)
+        return bounded_exp(self.log_thresholds)
 
     @abstractmethod
-    def layers(self) -> list[list[Layers]]:
-        """For each way in which the network is used, denoising first, each scale's layers."""
+    def layers(self) -> list[Layers]:
+        """For each scale."""
 
     @abstractmethod
-    def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
+    def noise(self, stages: list[Stage], images: torch.Tensor) -> torch.Tensor:
         """What `stages`, one for this scale and each coarser one, take out of images that are in units of sigma."""
 
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-        return self.run(self.current_layers(images.device)[0], images, sigma, images)
+        return _run(self.noise, self._remembered(self.layers, self, images.device), sigma, images)
 
-    def run(self, layers: list[Layers], images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
-        """Pass images through one entry of `layers()`."""
-        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in (images, sigma, guide, layers[0].matrices))
-        stages: list[Stage] = [partial(removed if tracked else removed_fused, x.to(images.device)) for x in layers]
-        count, results = max(1, CHUNK // images[0].numel()), []
-        for part, level, leading in zip(*(each.split(count) for each in (images, sigma, guide)), strict=True):
-            scaled = part / level
-            noise = self.noise(scaled, scaled if layers[0].guiding is None else leading / level, stages)
-            results.append(torch.addcmul(part, level, noise, value=-1))
-        return torch.cat(results) if len(results) > 1 else results[0]
-
-    def current_layers(self, device: torch.device) -> list[list[Layers]]:
-        """`layers()` on `device`, remembered for as long as the parameters are frozen and unchanged."""
-        now = list(self.parameters())
-        if any(each.requires_grad for each in now):
-            return self.layers()
-        key, (old_key, old, layers) = (device, now[0].device), self._cached
-        if key != old_key or not all(map(torch.equal, old, now)):
-            with torch.inference_mode(False):
-                layers = [[each.to(device) for each in scales] for scales in self.layers()]
-                self._cached = key, [each.clone() for each in now], layers
+    def _remembered(self, make: Callable[[], list[Layers]], owner: nn.Module, device: torch.device) -> list[Layers]:
+        """`make()`, kept for as long as no gradient is wanted and the owner's parameters are unchanged."""
+        parameters = list(owner.parameters(recurse=False))
+        if torch.is_grad_enabled() and any(each.requires_grad for each in parameters):
+            return make()
+        key = make.__qualname__, device, parameters[0].device
+        old, layers = self._cached.get(key, ([], []))
+        if not old or not all(map(torch.equal, old, parameters)):
+            with torch.inference_mode(False), torch.no_grad():
+                layers = [each.to(device) for each in make()]
+                self._cached[key] = [each.clone() for each in parameters], layers
         return layers
 
 
 class NonexpansiveINSIDEnet(INSIDEnet):
     """Soft thresholds, and the patches' means as the next scale's image, so each scale has a subspace of its own.
 
-    As a prior it has thresholds of its own, which fall where the guide has a strong coefficient.
+    Weights that were trained through a solver hold a `prior`. Without one, a guide lowers the ten layers' thresholds.
     """
 
     name = "insidenet"
     averagedness = LAYERS / (LAYERS + 1)
-    guided = True
     halo = 96
     first_thresholds = (0.13, 0.013, 0.006, 0.003)
 
     def __init__(self) -> None:
         super().__init__()
-        self.log_prior_extras = _per_coefficient((0.1, 0.02, 0.01, 0.005))  # added to the thresholds
-        self.log_guide_scales = _per_coefficient((0.3, 0.15, 0.1, 0.05))  # a guide this strong halves a threshold
+        self.prior: Guided | None = None
+        self.log_prior_extras = nn.Buffer(_per_coefficient((0.1, 0.02, 0.01, 0.005)))  # added to the thresholds
+        self.log_guide_scales = nn.Buffer(_per_coefficient((0.3, 0.15, 0.1, 0.05)))  # such a guide halves a threshold
 
-    def layers(self) -> list[list[Layers]]:
+    @property
+    def guidance(self) -> Guidance:  # type: ignore[override]
+        return Guidance(self.averagedness) if self.prior is None else self.prior.guidance
+
+    def make_room_for(self, tensors: dict[str, torch.Tensor]) -> None:
+        if self.prior is None and any(key.startswith("prior.") for key in tensors):
+            self.prior = Guided()
+
+    def layers(self) -> list[Layers]:
+        return list(map(Layers, folded(self.transforms(), self.thresholds())))
+
+    def noise(self, stages: list[Stage], images: torch.Tensor) -> torch.Tensor:
+        return Level.nested(Level.pyramid(images, len(stages)), stages)
+
+    def denoise_as_prior(
+        self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor, source: torch.Tensor
+    ) -> torch.Tensor:
+        if self.prior is None:
+            layers = self._remembered(self._guided_layers, self, images.device)
+            return _run(self._guided_noise, layers, sigma, images, guide)
+        self.prior.context.to(images.device)
+        layers = self._remembered(self.prior.layers, self.prior, images.device)
+        return _run(self.prior.noise, layers, sigma, images, guide, source)
+
+    def _guided_layers(self) -> list[Layers]:
         transforms = self.transforms()
-        plain = _folded(transforms, self.thresholds())
-        prior = _folded(transforms, self.thresholds() + _bounded_exp(self.log_prior_extras))
-        guiding = (transforms / _bounded_exp(self.log_guide_scales)[..., None]).mT.float().contiguous()
-        return [list(map(Layers, plain)), [Layers(a, guiding=b) for a, b in zip(prior, guiding, strict=True)]]
+        extras, scales = bounded_exp(self.log_prior_extras), bounded_exp(self.log_guide_scales)
+        guiding = (transforms / scales[..., None]).mT.float().contiguous()
+        mixing = guiding.new_zeros(LAYERS, 2, TRAITS, COEFFICIENTS)
+        mixing[:, 0, 0] = 1
+        matrices = folded(transforms, self.thresholds() + extras)
+        return [Layers(each, None, leading, mixing) for each, leading in zip(matrices, guiding, strict=True)]
 
-    def denoise_as_prior(self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
-        return self.run(self.current_layers(images.device)[1], images, sigma, guide)
-
-    def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
-        height, width = images.shape[1:]
-        padded = patches.pad(images)
-        level = Level(images.shape, padded, padded if guide is images else patches.pad(guide), _no_offsets(images))
-        if stages[1:] and min(height, width) > 1:
-            whole = (slice(None), slice(height // 2), slice(width // 2))  # a patch that counts half keeps its mean
-            coarse = patches.means(padded)[whole]
-            coarse_guide = coarse if guide is images else patches.means(level.guide)[whole]
-            level.offsets[whole] = self.noise(coarse, coarse_guide, stages[1:])
-        return stages[0](level)
+    def _guided_noise(self, stages: list[Stage], images: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
+        levels = [
+            level._replace(guide=leading.padded, traits=images.new_ones(*level.offsets.shape, TRAITS))
+            for level, leading in zip(Level.pyramid(images, SCALES), Level.pyramid(guide, SCALES), strict=True)
+        ]
+        return Level.nested(levels, stages)
 
 
 class GatedINSIDEnet(INSIDEnet):
@@ -130,50 +136,36 @@ class GatedINSIDEnet(INSIDEnet):
     halo = 128
     first_thresholds = (1.5, 0.5, 0.3, 0.2)
 
-    def layers(self) -> list[list[Layers]]:
+    def layers(self) -> list[Layers]:
         thresholds = self.thresholds()
-        return [list(map(Layers, _folded(self.transforms(), thresholds), 100 * PAPER_SIGMA * thresholds))]
+        return list(map(Layers, folded(self.transforms(), thresholds), 100 * PAPER_SIGMA * thresholds))
 
-    def noise(self, images: torch.Tensor, guide: torch.Tensor, stages: list[Stage]) -> torch.Tensor:
-        padded = patches.pad(images)
-        noise = stages[0](Level(images.shape, padded, padded, _no_offsets(images)))
+    def noise(self, stages: list[Stage], images: torch.Tensor) -> torch.Tensor:
+        noise = stages[0](Level.of(images))
         if not stages[1:]:
             return noise
         # Halving lowers the noise; the factor of 2 keeps it in the range that the gate's fixed steepness suits.
         coarse = 2 * F.avg_pool2d(_blur(images - noise), 2, ceil_mode=True)
-        low = F.interpolate(self.noise(coarse, coarse, stages[1:])[:, None] / 2, scale_factor=2)
+        low = F.interpolate(self.noise(stages[1:], coarse)[:, None] / 2, scale_factor=2)
         return noise + _blur(low[:, 0, : images.shape[1], : images.shape[2]])
 
 
-def _inverse(matrices: torch.Tensor) -> torch.Tensor:
-    """Of matrices whose singular values are at least 1."""
-    if not (matrices.is_cuda and torch.cuda.is_current_stream_capturing()):
-        return torch.linalg.inv(matrices)
-    # Training's CUDA graph cannot hold the library's solver. Newton's last step gives the exact gradient.
-    inverse = matrices.detach().mT / matrices.detach().square().sum((-2, -1), keepdim=True)
-    for given in [matrices.detach()] * 20 + [matrices]:
-        inverse = 2 * inverse - inverse @ given @ inverse
-    return inverse
+def _run(
+    noise: Callable[..., torch.Tensor], layers: list[Layers], sigma: torch.Tensor, *stacks: torch.Tensor
+) -> torch.Tensor:
+    """The first stack less its noise, a chunk at a time."""
+    images = stacks[0]
+    tracked = torch.is_grad_enabled() and any(each.requires_grad for each in (*stacks, sigma, layers[0].matrices))
+    stages = [partial(removed if tracked else removed_fused, each.to(images.device)) for each in layers]
+    count, results = max(1, (CPU_CHUNK if images.is_cpu else GPU_CHUNK) // images[0].numel()), []
+    for level, *parts in zip(*(each.split(count) for each in (sigma, *stacks)), strict=True):
+        results.append(torch.addcmul(parts[0], level, noise(stages, *(each / level for each in parts)), value=-1))
+    return torch.cat(results) if len(results) > 1 else results[0]
 
 
-def _per_coefficient(by_scale: tuple[float, ...]) -> nn.Parameter:
+def _per_coefficient(by_scale: tuple[float, ...]) -> torch.Tensor:
     """The logarithms of sizes in sigmas, shaped (scale, layer, coefficient)."""
-    return nn.Parameter(torch.tensor(by_scale).log()[:, None, None].repeat(1, LAYERS, COEFFICIENTS))
-
-
-def _bounded_exp(logarithms: torch.Tensor) -> torch.Tensor:
-    return logarithms.clamp(-14, 14).exp()  # so that any weights fold into finite float32 matrices
-
-
-def _folded(transforms: torch.Tensor, thresholds: torch.Tensor) -> torch.Tensor:
-    into, back = (transforms / thresholds[..., None]).mT, transforms * thresholds[..., None]
-    last = back[:, -1:] - back[:, -1:].mean(3, keepdim=True)
-    return torch.cat([into[:, :1], back[:, :-1] @ into[:, 1:], last], 1).float()
-
-
-def _no_offsets(images: torch.Tensor) -> torch.Tensor:
-    count, height, width = images.shape
-    return images.new_zeros(count, (height + 1) // 2, (width + 1) // 2)
+    return torch.tensor(by_scale).log()[:, None, None].repeat(1, LAYERS, COEFFICIENTS)
 
 
 def _blur(images: torch.Tensor) -> torch.Tensor:

@@ -46,13 +46,13 @@ class TrainingOptions(Options):
     steps: int = Field(default=2000, ge=1, le=10**7, title="COUNT")
     """The most steps of Adam. The rate falls to zero over them."""
     batch: int = Field(default=8, ge=1, le=1024, title="COUNT")
-    """Crops in each step."""
+    """Crops in each step, or solves when training through the solver."""
     crop: int = Field(default=96, ge=8, le=4096, title="PIXELS")
     """A crop's side, or the slice's where that is less."""
     learning_rate: float = Field(default=3e-3, gt=0, le=1, title="RATE")
     """Adam's highest rate. INSIDEnet's thresholds take ten times as much."""
     through_solver: bool = False
-    """Also train insidenet's use as a prior, through ADMM's fixed point. A step takes about ten times as long."""
+    """Train insidenet's prior inside ADMM, on simulated scans of the clean slices, in place of its denoiser."""
     check_every: int = Field(default=100, ge=1, title="STEPS")
     """How often the validation loss is measured and a checkpoint is written."""
     patience: int = Field(default=10, ge=1, title="CHECKS")
@@ -64,6 +64,8 @@ class TrainingOptions(Options):
     def _guaranteed(self) -> Self:
         if self.through_solver and self.denoiser != "insidenet":
             raise ValueError(f"through_solver is for insidenet, not for {self.denoiser}")
+        if self.through_solver and self.start == "paper":
+            raise ValueError('start = "paper" is for the denoiser; train that first, then its weights through_solver')
         return self
 
 

@@ -11,7 +11,7 @@ from operators.padding import covering_grid
 from operators.phase import DifferentialPhase
 from pnp.grating.exposures import Exposures, first_guess
 from pnp.solvers.least_squares import LeastSquares
-from pnp.solvers.term import DataTerm
+from pnp.solvers.term import DataTerm, Penalty
 
 TIE = 0.7  # with a still grating: the share of the phase at steep edges that is taken from the absorption
 
@@ -25,18 +25,21 @@ class _Channel(LeastSquares):
     def slope(self, correction: torch.Tensor) -> torch.Tensor:
         """The gradient at an estimate whose sinogram is short of the data by `correction`."""
         self.applications += 1
-        return self._A.T(correction * -self._weights)
+        return self._A.T(self._weighted(-correction))
 
-    def step(self, correction: torch.Tensor, target: torch.Tensor, penalty: float) -> torch.Tensor:
+    def step(
+        self, correction: torch.Tensor, centre: torch.Tensor, pull: torch.Tensor, penalty: Penalty
+    ) -> torch.Tensor:
         """`prox`, with data that are `correction` above the last estimate's sinogram."""
         self._slope = self.slope(correction)
-        return self.prox(target, penalty)
+        return self.prox(centre, pull, penalty)
 
 
 class JointFit(DataTerm):
     """The estimate is (channel, z, y, x): absorption, then phase. Each has its own scale and its own prior strength."""
 
     doubt = "the fit to single exposures is not convex"
+    sluggish = True
 
     def __init__(self, exposures: Exposures, geometry: CircularGeometry, grid: Grid, sensitivity: float) -> None:
         self._exposures = exposures
@@ -61,11 +64,13 @@ class JointFit(DataTerm):
         corrections = self._corrections(*self._sinograms)
         return [each + change for each, change in zip(self._sinograms, corrections, strict=True)]
 
-    def prox(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
+    def prox(self, centre: torch.Tensor, pull: torch.Tensor, penalty: Penalty) -> torch.Tensor:
         """A Fisher-scoring step for each volume in turn."""
         volumes = []
         for index, channel in enumerate(self._channels):
-            volumes.append(channel.step(self._corrections(*self._sinograms)[index], target[index], penalty))
+            volumes.append(
+                channel.step(self._corrections(*self._sinograms)[index], centre[index], pull[index], penalty)
+            )
             self._sinograms[index] = channel.project(volumes[index])
         self.applications = sum(channel.applications for channel in self._channels)
         return torch.stack(volumes)

@@ -21,14 +21,14 @@ from pnp.solvers.least_squares import LeastSquares
 from pnp.solvers.prior import Prior
 from pnp.solvers.run import Result
 from pnp.streaming.blocked import FOR_SAMPLE, FOR_VOXEL, Blocked, blocked, fdk, slab_thickness
-from pnp.streaming.denoising import denoising
+from pnp.streaming.denoising import AS_PRIOR, denoising
 from pnp.streaming.disk import DiskArray, blocks, within
 from pnp.streaming.memory import unfragmented
 from pnp.streaming.paged import Pager
 
 CHECKPOINT = 60  # seconds at least from one to the next
-VOLUMES, SINOGRAMS = 40, 8  # on the disk at most while solving, with those that the last checkpoint holds
-FOR_PRIOR = 48  # bytes for each voxel in a block, besides the denoiser's own
+VOLUMES, SINOGRAMS = 46, 10  # on the disk at most while solving, with those that the last checkpoint holds
+FOR_PRIOR = 56  # bytes for each voxel in a block, besides the denoiser's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +120,8 @@ class _PagedLeastSquares(LeastSquares):
 
 class _PagedPrior(Prior):
     def __init__(self, name: str, *settings: Any) -> None:
+        self._for_voxel = FOR_PRIOR + denoising(name, 1, AS_PRIOR)
         super().__init__(*settings)
-        self._for_voxel = FOR_PRIOR + denoising(name, 1)
 
     def _through(self, denoise: Callable[..., torch.Tensor], point: Any, *more: torch.Tensor) -> Any:
         area, pager = math.prod(point.shape[1:]), point.pager
@@ -142,7 +142,7 @@ def least_room(costs: Costs) -> int:
     if config.method != "fbp":
         group = config.depth * costs.voxels
         needs += [
-            FOR_PRIOR * group + denoising(config.denoiser, group),
+            FOR_PRIOR * group + denoising(config.denoiser, group, AS_PRIOR),
             16 * min(views * frame, max(LOOKED_AT, 13 * frame)),
         ]
     return max(needs)

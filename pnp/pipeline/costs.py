@@ -14,12 +14,12 @@ from pnp.preprocess.region import Region
 from pnp.preprocess.survey import BAND
 from pnp.scan import Scan
 from pnp.selfsupervised import projections
-from pnp.streaming.denoising import SMALLEST, denoising, tiled
+from pnp.streaming.denoising import AS_PRIOR, SMALLEST, denoising, tiled
 from pnp.streaming.memory import require
 from pnp.streaming.reading import row_bytes
 
 CORRECTING, RETRIEVING, FITTING, PRE = 15, 40, 160, 16  # for each sample; stepping counts 6 more for each step
-FBP, SOLVER = (8, 18), (90, 35)  # for each voxel, and for each binned sample
+FBP, SOLVER = (8, 18), (104, 40)  # for each voxel, and for each binned sample
 WAITING = 4  # for each voxel of the slab before, while it is written
 PASS = 2**22  # the most pixels of small slices that a prior takes at once
 PRE_HALO = 128  # rows; the most that a denoiser declares
@@ -69,7 +69,8 @@ class Costs:
         arrays = for_voxel * (1 + self.one_shot) * slices * self.voxels
         arrays += (for_sample + FITTING * self.one_shot) * rows * self.samples
         stack = 4 * STACK * max(self.samples, solves * self.voxels)  # the kernels' own layout
-        prior = denoising(self.config.denoiser, min(slices * self.voxels, max(self.voxels, PASS))) if solves else 0
+        at_once = min(slices * self.voxels, max(self.voxels, PASS))
+        prior = denoising(self.config.denoiser, at_once, AS_PRIOR) if solves else 0
         return arrays + max(stack, prior, self.after)
 
     def slab(self, slices: range) -> int:

@@ -16,11 +16,11 @@ from operators.padding import covering_grid
 from operators.phase import DifferentialPhase
 from operators.slices import slices_to_rows
 from pnp.solvers import strength, weighting
+from pnp.solvers.air import air
 from pnp.solvers.preconditioner import Circulant
-from pnp.solvers.term import DataTerm, ratio
+from pnp.solvers.term import DataTerm, Penalty, ratio
 
 UNCHECKED = 50  # calls of `prox` that take a fixed number of steps, whatever error that leaves
-SPARSE_STEPS = 2  # that number where few views make the operator cheap and the preconditioner poor; otherwise it is 1
 MOST_STEPS = 50  # in one call; more than this only chases rounding
 FIRST_STEPS = 12  # towards a first estimate where there is no FBP
 POWER_STEPS = 8
@@ -47,21 +47,26 @@ class LeastSquares(DataTerm):
 
         scales, median, unevenness = strength.statistics(values, self._weights, planar=len(self.axes) == 2)
         self._weights = self._weights.minimum(weighting.OUTLIER * median.transpose(-3, -2))
+        self._broad: torch.Tensor | None = None  # further weights, for the residual smoothed along the row
         if isinstance(asked, DifferentialPhase):
+            self._broad = self._weights
             self._weights = weighting.without_grazing_rays(asked, values, self._weights, scales.transpose(-3, -2))
-        self.close /= strength.sluggishness(asked)
+        self.sluggish = strength.has_wedge(asked) or isinstance(asked, DifferentialPhase)
+        self._calls, self._steps = 0, strength.inner_steps(asked)
+        if strength.has_wedge(asked) and not isinstance(asked, DifferentialPhase):
+            self.air = air(self._A, values, self._weights, scales.transpose(-3, -2))
         noise = scales * self._calibrate().sqrt()
-        self._calls, self._steps = 0, 1 if strength.density(asked) > 0.5 else SPARSE_STEPS
-        self._last: tuple[torch.Tensor, torch.Tensor] | None = None  # a search direction, and the Hessian times it
+        self._last: list[tuple[torch.Tensor, torch.Tensor]] = []  # a search direction, and the Hessian times it
         try:
             self._move_to(self._fbp(values))
         except NoFBP:
             self._move_to(values.new_zeros(*values.shape[:-3], *self._A.grid.shape))
             for _ in range(FIRST_STEPS):
-                self._descend(torch.zeros_like(self._x), 0.05)
-        misfit = self.volume(self._model.inverse(1.0)(self._slope.detach()))
-        self.roughness = self.rms(misfit)
-        self.noise = strength.sigma(asked, noise, self.rms(_fine_detail(misfit)), unevenness)
+                self._descend(-0.05 * self._x - self._slope, Penalty(0.05))
+        misfit = self._model.inverse(Penalty(1.0))(self._slope.detach())
+        self.roughness, self.detail = self.rms(self.volume(misfit)), _fine_detail(misfit)
+        self.noise = strength.sigma(asked, noise, self.rms(self.volume(self.detail)), unevenness)
+        self._size = self.rms(self._x)
         if start is not None:
             first = self._x.clone()
             first[self._asked] = asked.as_volumes(start).to(first.device)
@@ -70,25 +75,26 @@ class LeastSquares(DataTerm):
             self._move_to(first)
         self.start = self._x
 
-    def prox(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
+    def prox(self, centre: torch.Tensor, pull: torch.Tensor, penalty: Penalty) -> torch.Tensor:
+        residual = self._model.penalised(centre - self._x, penalty) + pull - self._slope
         for _ in range(self._steps):
-            self._descend(target, penalty)
+            residual = self._descend(residual, penalty)
         self._calls += 1
         # The error is at most |residual| / penalty. Held below a multiple of calls ** -1.1, it has a finite sum.
         if self._calls > UNCHECKED:
             allowed = self.noise * (UNCHECKED / self._calls) ** 1.1
             for _ in range(MOST_STEPS):
-                if not (behind := self.rms(self._residual(target, penalty)) > allowed).any():
+                if not (behind := self.rms(residual) > allowed).any():
                     break
-                self._descend(target, penalty, behind)
+                residual = self._descend(residual, penalty, behind)
         return self._x
 
     def gradient(self, estimate: torch.Tensor) -> torch.Tensor:
         self.applications += 1
-        return self._A.T((self._A(estimate) - self._values).mul_(self._weights))
+        return self._A.T(self._weighted(self._A(estimate) - self._values))
 
     def safe_step(self, floor: float) -> Callable[[torch.Tensor], torch.Tensor]:
-        inverse = self._model.inverse(floor)
+        inverse = self._model.inverse(Penalty(floor))
         random = torch.Generator().manual_seed(0)
         vector = torch.zeros_like(self._x) + torch.randn(self._x.shape[-2:], generator=random).to(self._x.device)
         if len(self.axes) == 3:
@@ -100,6 +106,9 @@ class LeastSquares(DataTerm):
             vector = ratio(following, self.rms(following))
         length = 1 / (1.15 * largest).clamp(min=1)
         return lambda gradient: length * inverse(gradient)
+
+    def size(self) -> torch.Tensor:
+        return self._size.maximum(super().size())
 
     def volume(self, estimate: torch.Tensor) -> torch.Tensor:
         return estimate[self._asked]
@@ -116,9 +125,8 @@ class LeastSquares(DataTerm):
         """Cap the weights, model the Hessian, and scale both to a diagonal of 1. Gives each problem's scale factor."""
         A, planar = self._A, len(self.axes) == 2
         across, whole = ((-1,), (-3, -1)) if planar else ((-2, -1), (-3, -2, -1))
-        capped = self._weights.minimum(
-            weighting.MOST * weighting.typical_weights(A, self._values, self._weights, whole)
-        )
+        most = weighting.MOST * weighting.typical_weights(A, self._values, self._weights, whole)
+        capped = self._weights.minimum(most)
         # A little off the middle: on the axis, a voxel meets every view at the same place between two pixels.
         point = tuple(length // 2 + length // step for length, step in zip(A.grid.shape[1:], (40, 17), strict=True))
         impulses = capped.new_zeros(*capped.shape[:-3], *A.grid.shape)
@@ -130,34 +138,43 @@ class LeastSquares(DataTerm):
             diagonal = ratio(diagonal.square().sum(-3, keepdim=True), diagonal.sum(-3, keepdim=True))
         factor = ratio(torch.ones_like(diagonal), diagonal)
         self._model = Circulant(response.mul_(factor), (point[0], point[1]))
+        if self._broad is not None:  # what the grazing rays lost. The voxels' error there sums to nothing.
+            lost = self._broad.minimum(most).sub_(capped)
+            self._broad = lost.minimum(weighting.of_smoothed(self._broad)).mul_(factor.transpose(-3, -2))
         self._weights = capped.mul_(factor.transpose(-3, -2))
         return factor
 
     def _hessian(self, direction: torch.Tensor) -> torch.Tensor:
         self.applications += 1
-        return self._A.T(self._A(direction).mul_(self._weights))
+        return self._A.T(self._weighted(self._A(direction)))
+
+    def _weighted(self, residual: torch.Tensor) -> torch.Tensor:
+        """It may be overwritten."""
+        if self._broad is None:
+            return residual.mul_(self._weights)
+        return weighting.smoothed(weighting.smoothed(residual).mul_(self._broad)).addcmul_(residual, self._weights)
 
     def _move_to(self, estimate: torch.Tensor) -> None:
         self._x, self._slope = estimate, self.gradient(estimate)
 
-    def _residual(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
-        return penalty * (target - self._x) - self._slope
-
-    def _descend(self, target: torch.Tensor, penalty: float, wanted: torch.Tensor | float = 1.0) -> None:
-        """A step of preconditioned conjugate gradients. The last direction is kept though the target has moved."""
-        residual = self._residual(target, penalty)
+    def _descend(self, residual: torch.Tensor, penalty: Penalty, wanted: torch.Tensor | float = 1.0) -> torch.Tensor:
+        """A step of preconditioned conjugate gradients, and the residual after it. Its direction is kept."""
         direction = self._model.inverse(penalty)(residual)
-        moves = [(direction, self._hessian(direction))]
-        if self._last is not None:
-            old, old_product = self._last
-            pushed = torch.add(old_product, old, alpha=penalty)
-            overlap = ratio(self.dot(direction, pushed), self.dot(old, pushed))
-            moves = [self._last, (direction - overlap * old, moves[0][1] - overlap * old_product)]
+        moves = [*self._last, (direction, self._hessian(direction))]
+        before = None
         for direction, product in moves:
-            energy = self.dot(direction, torch.add(product, direction, alpha=penalty))
-            length = wanted * ratio(self.dot(direction, residual), energy)
+            pushed = product + self._model.penalised(direction, penalty)
+            if before is not None:
+                overlap = ratio(self.dot(direction, before[2]), self.dot(before[0], before[2]))
+                direction, product, pushed = (
+                    new.addcmul(overlap, old, value=-1)
+                    for new, old in zip((direction, product, pushed), before, strict=True)
+                )
+            length = wanted * ratio(self.dot(direction, residual), self.dot(direction, pushed))
             self._x, self._slope = self._x.addcmul(length, direction), self._slope.addcmul(length, product)
-        self._last = moves[-1]
+            residual, before = residual.addcmul(length, pushed, value=-1), (direction, product, pushed)
+        self._last = [(direction, product)]
+        return residual
 
 
 def _rows_are_slices(A: Operator) -> bool:

@@ -14,7 +14,8 @@ STEP = 0.25  # a typical step length. The residual is divided by it, so that a t
 def pgd_steps(term: DataTerm, prior: Prior, accelerate: bool = True) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """For each iteration, the estimate and the root mean square of its fixed-point residual."""
     step = term.safe_step(floor=2 * (prior.averagedness or 0.5))
-    prior.weaken(0.7)  # more of what the denoiser removes is lost to the result here than in ADMM
+    # More of what the denoiser removes is lost to the result here than in ADMM, and the moves are shorter.
+    prior.adjust(strength=0.7, pace=0.1)
     image, momentum = term.start, Momentum(term, prior)
     prior.first(image)
     while True:

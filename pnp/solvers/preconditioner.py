@@ -5,6 +5,10 @@ from collections.abc import Callable
 import scipy.fft
 import torch
 
+from pnp.solvers.term import Penalty
+
+WAVELENGTH = 24  # voxels: a penalty is eased for patterns longer than this
+
 
 class Circulant:
     """`response` is (..., z, y, x), for a unit point at `point` = (y, x) in every slice."""
@@ -19,14 +23,21 @@ class Circulant:
             response = response * (1 - lag.abs() / reach).clamp(min=0).reshape(-1, *[1] * (-1 - axis))
         padded = torch.nn.functional.pad(response, (0, self.size[1] - self.shape[1], 0, self.size[0] - self.shape[0]))
         self.spectrum = torch.fft.rfft2(padded.roll((-point[0], -point[1]), (-2, -1))).real.clamp(min=0)
+        along_y, along_x = (scipy.fft.fftfreq(length) for length in self.size)
+        squares = along_y[:, None] ** 2 + along_x[: self.size[1] // 2 + 1] ** 2
+        self._low = self.spectrum.new_tensor(1 / (1 + squares * WAVELENGTH**2))
 
-    def inverse(self, shift: float) -> Callable[[torch.Tensor], torch.Tensor]:
-        """The map (model + shift)^-1."""
+    def inverse(self, penalty: Penalty) -> Callable[[torch.Tensor], torch.Tensor]:
+        """The map (model + penalty)^-1."""
+        return lambda values: self._filtered(values, (self.spectrum + self._spectrum_of(penalty)).reciprocal_())
 
-        def apply(values: torch.Tensor) -> torch.Tensor:
-            solved: torch.Tensor = torch.fft.irfft2(
-                torch.fft.rfft2(values, s=self.size) / (self.spectrum + shift), s=self.size
-            )
-            return solved[..., : self.shape[0], : self.shape[1]].contiguous()
+    def penalised(self, values: torch.Tensor, penalty: Penalty) -> torch.Tensor:
+        """The penalty's matrix times `values`."""
+        return penalty.weight * values if penalty.least == 1 else self._filtered(values, self._spectrum_of(penalty))
 
-        return apply
+    def _spectrum_of(self, penalty: Penalty) -> torch.Tensor:
+        return penalty.weight * (1 - (1 - penalty.least) * self._low)
+
+    def _filtered(self, values: torch.Tensor, spectrum: torch.Tensor) -> torch.Tensor:
+        filtered: torch.Tensor = torch.fft.irfft2(torch.fft.rfft2(values, s=self.size) * spectrum, s=self.size)
+        return filtered[..., : self.shape[0], : self.shape[1]].contiguous()

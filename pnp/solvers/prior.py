@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import scipy.fft
 import torch
 
+from denoisers.base import Guidance
 from denoisers.registry import as_denoiser
-from pnp.solvers.term import DataTerm
+from pnp.solvers.term import DataTerm, ratio
 
 PILOT = 1.5  # FBP's noise over the prior's sigma
 SETTLED = 0.05  # in sigmas: once the estimate moves less than this, the guide is frozen
 COOLING = 0.85  # from one iteration to the next, while sigma falls from the start's roughness to its own value
+PULL = 0.5  # the share of a value that is taken off where the data term shows air
 MOST_CHANGES = 50  # iterations after which the prior is fixed in any case
 
 
@@ -37,40 +40,49 @@ class Prior:
             raise ValueError(f"strength and depth must be positive numbers, not {strength} and {depth}.")
         self._depth = min(depth, term.start.shape[-3])
         sizes = {self._depth, term.start.shape[-3] % self._depth or 1}
-        self._cosines = {
-            n: term.start.new_tensor(scipy.fft.dct(torch.eye(n).numpy(), axis=0, norm="ortho")) for n in sizes
-        }
-        members = self.pooled(torch.ones_like(term.noise), torch.sum) if term.noise.shape[-3] > 1 else self._depth
-        sigma = self.pooled(strength * term.noise, torch.mean) * members**-0.2  # sparser coefficients need less
+        self._cosines = {n: term.start.new_tensor(scipy.fft.dct(np.eye(n), axis=0, norm="ortho")) for n in sizes}
+        sigma = self.pooled(strength * term.noise, torch.mean)
         self.sigma = torch.where(sigma > 0, sigma, 1)  # an empty slice stays empty at any sigma
 
-        self.averagedness = self.denoiser.averagedness
-        if nonnegative and self.averagedness is not None:  # followed by a projection, which is 1/2-averaged
-            self.averagedness = 1 / (2 - self.averagedness)
+        self._guided = self.denoiser.guidance is not None
+        self.averagedness, self.broad_stiffness = self.denoiser.guidance or Guidance(self.denoiser.averagedness)
+        if term.air is not None:
+            self._followed_by(PULL / 2)
+            self.broad_stiffness = max(self.broad_stiffness, 0.4 * PULL)
+        if nonnegative:
+            self._followed_by(1 / 2)
+            self.broad_stiffness = 1
         # Streaks far above the noise would take hundreds of iterations to go, so sigma starts at their size.
         rough = self.pooled(term.roughness + torch.zeros_like(self.sigma), torch.mean)
-        self._level, self._guide, self._changes_left = self.sigma.maximum(rough), term.start, MOST_CHANGES
+        self._level, self._changes_left, self._settled = self.sigma.maximum(rough), MOST_CHANGES, SETTLED
+        self._guide = self._source = term.start
         self.moving = torch.ones_like(self.sigma, dtype=torch.bool)  # the problems whose warm-up is not over
+        self._shares = self._shares_of_error(term.detail) if self._depth > 1 and term.detail is not None else 1.0
+        term.detail = None  # it is as large as the volume
 
-    def weaken(self, factor: float) -> None:
-        """Multiply sigma, before the first iteration."""
-        self.sigma, self._level = factor * self.sigma, factor * self._level
+    def adjust(self, strength: float, pace: float) -> None:
+        """Before the first iteration: multiply sigma, and the size of a move that counts as settled."""
+        self.sigma, self._level, self._settled = strength * self.sigma, strength * self._level, pace * self._settled
 
     def first(self, start: torch.Tensor) -> torch.Tensor:
         """A first estimate: the start, denoised."""
-        self._guide = self._through(self.denoiser.denoise, start, PILOT * self._level)
+        self._guide = self._bounded(self._through(self.denoiser.denoise, start, PILOT * self._shares * self._level))
         return self._guide
 
     def __call__(self, point: torch.Tensor) -> torch.Tensor:
-        guide = (self._guide,) if self.denoiser.guided else ()
+        if self._changes_left and self._guided:
+            self._source = torch.where(self.moving, point, self._source)
+        guide = (self._guide, self._source) if self._guided else ()
         denoise = self.denoiser.denoise_as_prior if guide else self.denoiser.denoise
-        estimate = self._through(denoise, point, self._level, *guide)
+        estimate = self._bounded(self._through(denoise, point, self._shares * self._level, *guide))
         if self._changes_left:
             self._changes_left -= 1
             unsettled = self._level > self.sigma
             self._level = self.sigma.maximum(COOLING * self._level) if self._changes_left else self.sigma
             if guide:
-                unsettled |= self.pooled(self._term.rms(estimate - self._guide), torch.mean) > SETTLED * self.sigma
+                unsettled |= (
+                    self.pooled(self._term.rms(estimate - self._guide), torch.mean) > self._settled * self.sigma
+                )
                 self._guide = torch.where(self.moving, estimate, self._guide)
             self.moving = self.moving & unsettled & (self._changes_left > 0)
         return estimate
@@ -87,7 +99,26 @@ class Prior:
     ) -> torch.Tensor:
         images, *guides = (self._along_z(each, back=False).flatten(0, -3) for each in (point, *guide))
         levels = sigma.expand(*point.shape[:-2], 1, 1).flatten(0, -3)
-        estimate = self._along_z(denoise(images, levels, *guides).reshape(point.shape), back=True)
+        return self._along_z(denoise(images, levels, *guides).reshape(point.shape), back=True)
+
+    def _shares_of_error(self, detail: torch.Tensor) -> torch.Tensor:
+        """A factor on sigma for each cosine. Errors that neighbouring slices share gather in the constant one."""
+        place = torch.arange(detail.shape[-3], device=detail.device)[:, None, None]
+        constant = place % self._depth == 0
+        members = (len(place) - place + place % self._depth).clamp(max=self._depth)
+        powers = (self._term.rms(each) ** 2 for each in (self._through(torch.mul, detail, 1.0 * constant), detail))
+        shared = members * ratio(*(self.pooled(each, torch.mean) for each in powers))
+        return torch.where(constant, shared, ratio(members - shared, members - 1.0)).clamp(min=0.5).sqrt()
+
+    def _followed_by(self, averagedness: float) -> None:
+        """In a composition, the odds a / (1 - a) add."""
+        if self.averagedness is not None and self.averagedness < 1:
+            odds = sum(each / (1 - each) for each in (self.averagedness, averagedness))
+            self.averagedness = odds / (1 + odds)
+
+    def _bounded(self, estimate: torch.Tensor) -> torch.Tensor:
+        if self._term.air is not None:
+            estimate = estimate - PULL * estimate * self._term.air
         return estimate.clamp(min=0) if self._nonnegative else estimate
 
     def _along_z(self, volume: torch.Tensor, back: bool) -> torch.Tensor:

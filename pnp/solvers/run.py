@@ -11,6 +11,7 @@ import torch
 from pnp.solvers.prior import Prior
 from pnp.solvers.term import DataTerm, ratio
 
+CLOSE = 0.02  # in sigmas: by default a problem has converged once its residual is this small, or half if sluggish
 BLOWN_UP = 10  # times the smallest residual so far, or the first estimate's size
 
 
@@ -52,17 +53,18 @@ def run(
     result = Result(None, None, doubt is None, remark)
     kept, began = term.start, time.perf_counter()
     running, failed = (torch.full_like(prior.sigma, value, dtype=torch.bool) for value in (True, False))
-    least, limit = torch.full_like(prior.sigma, torch.inf), BLOWN_UP * (term.rms(term.start) + prior.sigma)
+    least, limit = (
+        torch.full_like(prior.sigma, torch.inf),
+        BLOWN_UP * (prior.pooled(term.size(), torch.mean) + prior.sigma),
+    )
     for estimate, own_residual in islice(steps, iterations):
         residual, size = (prior.pooled(each, torch.mean) for each in (own_residual, term.rms(estimate)))
-        sound = size.isfinite()
-        if doubt:
-            sound &= (size <= limit) & (residual <= BLOWN_UP * least + prior.sigma)
+        sound = (size <= limit) & (residual <= BLOWN_UP * least + prior.sigma)  # the theorem excuses the warm-up
         failed = failed | (running & ~sound)
         kept = torch.where(running & sound & ((residual <= least) | (doubt is None)), estimate, kept)
         least = torch.where(prior.moving, torch.inf, torch.minimum(least, residual))  # counted from the warm-up's end
         worst = torch.where(running, ratio(residual, size), 0).max()
-        allowed = term.close * prior.sigma if tolerance is None else tolerance * size
+        allowed = CLOSE / (1 + term.sluggish) * prior.sigma if tolerance is None else tolerance * size
         running = running & sound & ((residual > allowed) | prior.moving)
 
         largest, more, diverged = torch.stack([worst, running.any(), failed.any()]).tolist()  # the one wait for a GPU

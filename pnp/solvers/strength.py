@@ -21,26 +21,30 @@ def density(A: Operator) -> float:
     return min(1.0, A.geometry.views / (DENSE * max(A.grid.shape[1:])))
 
 
-def sluggishness(A: Operator) -> float:
-    """How much smaller the residual must get where the data hardly see some patterns, so that those move slowly."""
-    if isinstance(A.geometry, CircularGeometry):
-        directions = np.sort(A.geometry.angles % np.pi)
-        if np.diff(directions, append=directions[0] + np.pi).max() > WEDGE:
-            return 8
-    return 4 if isinstance(A, DifferentialPhase) else 1  # there it is the low frequencies
+def has_wedge(A: Operator) -> bool:
+    """Whether the scan is one of limited angle."""
+    if not isinstance(A.geometry, CircularGeometry):
+        return False
+    directions = np.sort(A.geometry.angles % np.pi)
+    return bool(np.diff(directions, append=directions[0] + np.pi).max() > WEDGE)
+
+
+def inner_steps(A: Operator) -> int:
+    """Of conjugate gradients in a prox. Few views make the operator cheap and the preconditioner poor."""
+    return 3 if has_wedge(A) else 1 if density(A) > 0.5 else 2
 
 
 def sigma(A: Operator, noise: torch.Tensor, misfit: torch.Tensor, unevenness: torch.Tensor) -> torch.Tensor:
     """The prior's sigma, from the noise in the gradient and the size of the fine detail by which FBP misses the data.
 
     The misfit keeps the solver from fitting the voxels' own error where there is little noise. With few views it is
-    mostly streaks, and smoothing costs more, so both count less.
+    mostly streaks, and smoothing costs more, so both count less; and less again at limited angle.
     """
     if not isinstance(A, DifferentialPhase):
-        return torch.hypot(density(A) ** 0.45 * noise, 1.2 * density(A) * misfit)
+        return torch.hypot(density(A) ** 0.45 * noise, 1.2 * density(A) * misfit) / (1 + has_wedge(A))
     # FBP takes the noise of bad grating regions at full weight. That is in the misfit, but the solver is free of it.
     misfit = (misfit**2 - (0.3 * noise) ** 2 * (unevenness - 1)).clamp(min=0).sqrt()
-    return torch.hypot(1.2 * noise, 3 * density(A) * misfit)
+    return torch.hypot(1.1 * noise, 2.1 * density(A) * misfit)
 
 
 def statistics(values: torch.Tensor, weights: torch.Tensor, planar: bool) -> tuple[torch.Tensor, ...]:

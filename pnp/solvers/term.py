@@ -2,8 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
+
+
+class Penalty(NamedTuple):
+    """A matrix M: `weight` times the identity on fine patterns, falling to `least` of that on the broadest."""
+
+    weight: float
+    least: float = 1.0
 
 
 class DataTerm(ABC):
@@ -17,13 +25,15 @@ class DataTerm(ABC):
     axes: tuple[int, ...]  # the estimate's axes that one problem spans
     noise: torch.Tensor  # for each problem, the standard deviation that the data's errors give an entry of the gradient
     roughness: torch.Tensor | float = 0.0  # for each problem, about the size of the errors in `start`
-    close: float = 0.02  # in sigmas: by default a problem has converged once its residual is this small
+    detail: torch.Tensor | None = None  # the fine part of those errors, until a prior has read it
+    sluggish: bool = False  # whether the data hardly see some broad patterns, so that those move slowly
+    air: torch.Tensor | None = None  # where the data show air, if they leave so much open that a prior needs to know
     applications: int = 0  # of the operator and its transpose together, so far
     doubt: str | None = None  # why convergence theory does not apply: f is not convex, or its gradient not exact
 
     @abstractmethod
-    def prox(self, target: torch.Tensor, penalty: float) -> torch.Tensor:
-        """The x that minimises f(x) + penalty / 2 |x - target|^2. The errors of all calls must have a finite sum."""
+    def prox(self, centre: torch.Tensor, pull: torch.Tensor, penalty: Penalty) -> torch.Tensor:
+        """The x with gradient(x) + M (x - centre) = pull. The errors of all calls must have a finite sum."""
 
     @abstractmethod
     def gradient(self, estimate: torch.Tensor) -> torch.Tensor: ...
@@ -35,6 +45,10 @@ class DataTerm(ABC):
     def volume(self, estimate: torch.Tensor) -> torch.Tensor:
         """The part of an estimate that the user asked for."""
         return estimate
+
+    def size(self) -> torch.Tensor:
+        """For each problem, about the largest root mean square that a sound estimate has."""
+        return self.rms(self.start)
 
     def dot(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
         """The inner product within each problem."""

@@ -14,7 +14,7 @@ from pnp_runtime.arrays import as_tensor
 # so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
 MOST = 2.0
 OUTLIER = 300  # times the median: a few weights beyond this must not set what is typical
-GRAZING = 0.16  # the voxels' error in a differential phase, as a share of its second difference along the row
+GRAZING = 0.25  # the voxels' error in a differential phase, as a share of its second difference along the row
 
 
 def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:
@@ -66,13 +66,23 @@ def without_grazing_rays(
     if phase.shape[-1] < 3:
         return weights
     bends = pad(phase.detach().diff(2).square_(), (1, 1))
-    excess = ratio(bends.mul_(weights), noise_scale**2 + 1e-4 * bends.amax((-3, -1), keepdim=True))
+    excess = ratio(bends.mul_(of_smoothed(weights)), noise_scale**2 + 1e-4 * bends.amax((-3, -1), keepdim=True))
     excess = excess.sub_(9 * 6).clamp_(min=0)  # beyond 3 standard deviations of a second difference of noise
-    # The model spreads the spike over two voxels. Trusting the rays within them would lower all values inside.
+    # The model spreads the spike over two voxels.
     voxel = max(A.grid.voxel_size[1:]) * A.geometry.magnification / A.geometry.pixel_size[1]  # in pixels
     reach = max(1, round(2 * voxel) - 1)
     excess = pad(excess, (reach, reach)).unfold(-1, 2 * reach + 1, 1).mean(-1)
     return weights / excess.mul_(GRAZING**2).add_(1)
+
+
+def smoothed(values: torch.Tensor) -> torch.Tensor:
+    """By (1, 2, 1) / 4 along the row. The map is its own transpose."""
+    return values.add(pad(values, (1, 1)).diff(2), alpha=0.25)
+
+
+def of_smoothed(weights: torch.Tensor) -> torch.Tensor:
+    """The weight of anything made from a ray and its two neighbours, where the noisiest of them decides."""
+    return smoothed(weights.clamp(min=1e-20).reciprocal_()).reciprocal_()
 
 
 def typical_weights(A: Operator, values: torch.Tensor, weights: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:

@@ -12,6 +12,7 @@ from pnp.scan import Frames
 from pnp_runtime.arrays import as_tensor
 
 FOR_PIXEL = {"insidenet": 35, "insidenet-gated": 55, "tv": 50, "bm3d": 60}  # bytes, in one pass
+AS_PRIOR = FOR_PIXEL | {"insidenet": 90}
 OTHERS = 620  # as for the U-net
 WHOLE_SLICE = 32  # for its copies, and for estimating its noise
 SMALLEST = 256  # a tile's side
@@ -31,9 +32,9 @@ def denoise_slices(
         yield from torch.where(valid, clean, slab).numpy()
 
 
-def denoising(name: str | None, pixels: int) -> int:
+def denoising(name: str | None, pixels: int, costs: dict[str, int] = FOR_PIXEL) -> int:
     """The bytes that the denoiser of that name takes for so many pixels at once."""
-    return 0 if name is None else FOR_PIXEL.get(name, OTHERS) * pixels
+    return 0 if name is None else costs.get(name, OTHERS) * pixels
 
 
 def tiled(name: str, denoiser: Denoiser, area: int, tile: int = SMALLEST) -> int:

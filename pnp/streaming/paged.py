@@ -23,8 +23,8 @@ BLOCK = 2**23  # bytes; a larger one is no faster
 
 _UNCHANGED = {"detach", "contiguous", "to"}
 _DESCRIBING = {"shape", "ndim", "dtype", "device", "requires_grad", "is_cpu", "numel", "dim", "len", "new_tensor"}
-_WITHIN_SLICES = {"pad", "fft_rfft2", "fft_irfft2", "avg_pool2d", "real", "square", "zeros_like"}
-_GIVEN_AXES = {"roll": 2, "diff": 2, "unfold": 1}  # the place of that argument
+_WITHIN_SLICES = {"and", "or", "pad", "fft_rfft2", "fft_irfft2", "avg_pool2d", "real", "square", "zeros_like"}
+_GIVEN_AXES = {"roll": 2, "diff": 2, "unfold": 1, "cumsum": 1}  # the place of that argument
 _JOINING: dict[str, Callable[..., torch.Tensor]] = {
     "sum": torch.sum,
     "amin": torch.amin,

@@ -10,19 +10,17 @@ from typing import NamedTuple
 
 import torch
 
+from denoisers.insidenet.guided import Guided
 from denoisers.insidenet.model import GatedINSIDEnet, INSIDEnet, NonexpansiveINSIDEnet
 from denoisers.network import Network, read_tensors, write_tensors
 from denoisers.unet import UNet
 from pnp.config.training import Training
 from pnp.files import atomic
-from pnp.solvers.prior import PILOT
-from pnp.training.fixed_point import scan_spectra, solve
-from pnp.training.pairs import Batch, source
+from pnp.training.tasks import Denoising, Solving
 
 NETWORKS: dict[str, type[Network]] = {each.name: each for each in (NonexpansiveINSIDEnet, GatedINSIDEnet, UNet)}
 WARM_UP = 30  # steps
-VALIDATION_BATCHES = 4
-SCANS = 256  # kinds of scan that training through the solver draws from
+RATES = {"prior.log_": 6, "prior.generators": 0.4, "log_": 10}  # times the learning rate, by a parameter's name
 
 
 class Check(NamedTuple):
@@ -48,28 +46,22 @@ def train(
     callback: Callable[[Check], object] | None = None,
 ) -> Trained:
     """Train as `settings` say. Progress is kept in the file `checkpoint`, and a run goes on from one that exists."""
-    with _reproducible(torch.device(device)):
+    with _reproducible(torch.device(device), rounding=not settings.through_solver):
         torch.manual_seed(settings.seed)
         run = _Run(settings)
         if checkpoint is not None and Path(checkpoint).exists():
             run.restore(Path(checkpoint))
-        data = source(settings)
-        validation = [data.validation(settings.batch) for _ in range(VALIDATION_BATCHES)]
-        example = data.training(settings.batch)
-        objective = _objective(run.network, settings, example.clean.shape[-1])
-        backward = _backward(run.network, objective, example)
+        task = (Solving if settings.through_solver else Denoising)(run.network, settings)
         while not run.finished():
             first = run.steps_done()
             last = min(first + settings.check_every, settings.steps)
             torch.manual_seed(settings.seed * 10**7 + last)  # so that a resumed run draws the same crops
             total = torch.zeros(())
-            for step in range(first, last):
-                total += backward(data.training(settings.batch))
+            for step, loss in zip(range(first, last), task.steps(), strict=False):
+                total += loss
                 run.update(step)
             torch.manual_seed(settings.seed)  # the same simulated scans at every check
-            with torch.no_grad():
-                losses = torch.stack([objective(batch) for batch in validation])
-            run.record(Check(last, float(total) / (last - first), float(losses.mean())))
+            run.record(Check(last, float(total) / (last - first), task.validation()))
             if checkpoint is not None:
                 run.save(Path(checkpoint))
             if callback is not None:
@@ -80,70 +72,15 @@ def train(
 
 
 @contextmanager
-def _reproducible(device: torch.device) -> Iterator[None]:
-    """Make `device` the default and allow TF32 on it; afterwards the caller's random state and precision are back."""
+def _reproducible(device: torch.device, rounding: bool) -> Iterator[None]:
+    """Make `device` the default and allow TF32 if `rounding`; afterwards the random state and precision are back."""
     precision = torch.get_float32_matmul_precision()
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), device:
-        torch.set_float32_matmul_precision("high" if device.type == "cuda" else precision)
+        torch.set_float32_matmul_precision("high" if device.type == "cuda" and rounding else precision)
         try:
             yield
         finally:
             torch.set_float32_matmul_precision(precision)
-
-
-def _objective(network: Network, settings: Training, size: int) -> Callable[[Batch], torch.Tensor]:
-    """The loss of a batch of crops of this size."""
-
-    def denoising(batch: Batch) -> torch.Tensor:
-        return _decibels(network.denoise(batch.noisy, batch.sigma) - batch.clean, batch.sigma)
-
-    if not settings.through_solver:
-        return denoising
-    assert isinstance(network, NonexpansiveINSIDEnet)
-    spectra = scan_spectra(SCANS, size)
-
-    def both(batch: Batch) -> torch.Tensor:
-        sigma = batch.sigma / PILOT
-        solved = solve(network, batch.clean, sigma, spectra[torch.randint(SCANS, (len(sigma),))])
-        return (denoising(batch) + _decibels(solved - batch.clean, batch.sigma)) / 2
-
-    return both
-
-
-def _decibels(error: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-    """In dB all noise levels count alike; the floor keeps empty crops from dominating."""
-    return 10 * ((error / sigma).square().mean((1, 2)) + 0.01).log10().mean()
-
-
-def _backward(
-    network: Network, objective: Callable[[Batch], torch.Tensor], example: Batch
-) -> Callable[[Batch], torch.Tensor]:
-    """A function that sets the gradients for a batch and returns its loss."""
-
-    def eager(batch: Batch) -> torch.Tensor:
-        network.zero_grad()
-        loss = objective(batch)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 4.0)
-        return loss.detach()
-
-    if not example.noisy.is_cuda:
-        return eager
-    # A step is about a thousand tiny kernels, so launching them as one graph is what keeps the GPU busy.
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        eager(example)
-    with torch.cuda.graph(graph, stream=stream):
-        loss = eager(example)
-
-    def replay(batch: Batch) -> torch.Tensor:
-        for held, given in zip(example, batch, strict=True):
-            held.copy_(given)
-        graph.replay()
-        return loss
-
-    return replay
 
 
 class _Run:
@@ -155,7 +92,9 @@ class _Run:
         self.network.recipe = settings.model_dump(mode="json")
         by_rate = defaultdict(list)
         for name, value in self.network.named_parameters():
-            by_rate[settings.learning_rate * (10 if name.startswith("log_") else 1)].append(value)
+            if name.startswith("prior.") == settings.through_solver:
+                factor = next((factor for part, factor in RATES.items() if part in name), 1)
+                by_rate[factor * settings.learning_rate].append(value)
         groups = [{"params": values, "peak": rate} for rate, values in by_rate.items()]
         self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
         self.best: dict[str, torch.Tensor] = {}
@@ -188,14 +127,16 @@ class _Run:
 
     def restore(self, path: Path) -> None:
         tensors, header = read_tensors(path)
-        if "history" not in header or Training(**header["recipe"]) != self.settings:
+        outdated = self.settings.through_solver and not any("/prior." in name for name in tensors)
+        if "history" not in header or Training(**header["recipe"]) != self.settings or outdated:
             raise ValueError(f"{path} is not a checkpoint of a run with these settings; remove it to start afresh.")
         parts: dict[str, dict[str, torch.Tensor]] = {}
         for name, value in tensors.items():
             part, key = name.split("/")
             parts.setdefault(part, {})[key] = value
         self.network.load_state_dict(parts.pop("now"))
-        self.best, self.history = parts.pop("best"), [Check(*each) for each in header["history"]]
+        self.best = parts.pop("best")
+        self.history = [Check(*each) for each in header["history"]]
         state = {int(index): held for index, held in parts.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
 
@@ -205,12 +146,16 @@ class _Run:
 
 
 def _start(settings: Training) -> Network:
-    kind = NETWORKS[settings.denoiser]
-    if settings.start not in ("fresh", "paper"):
-        return kind.load(settings.start)
-    network = kind()
+    kind, untrained = NETWORKS[settings.denoiser], settings.start in ("fresh", "paper")
+    if settings.through_solver:
+        solving = NonexpansiveINSIDEnet.load("general" if untrained else settings.start)
+        solving.prior = Guided() if untrained else solving.prior or NonexpansiveINSIDEnet.load().prior
+        return solving
+    network = kind() if untrained else kind.load(settings.start)
     if settings.start == "paper":
         if not isinstance(network, INSIDEnet):
             raise ValueError(f'start = "paper" is for the INSIDEnets, not for {settings.denoiser}.')
         network.start_as_published()
+    if isinstance(network, NonexpansiveINSIDEnet):
+        network.prior = None  # so that a solver uses what is learnt here
     return network

@@ -6,12 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 
 from pnp.config.training import Training
-from pnp.training.textures import log_uniform, random_slices, uniform
+from pnp.training.problems import with_dense_texture
+from pnp.training.textures import fine_slices, log_uniform, random_slices, uniform
 
 VALIDATION_IMAGES = 64
 FIRST_PHANTOM = 1000  # training phantoms' seeds start here, clear of those that people type and that benchmarks use
+SMALLEST_SCAN = 16  # pixels; smaller crops are stretched before they are scanned
 MAX_PIXELS = 2**31  # of the slices that are held in memory
 
 
@@ -33,23 +36,49 @@ def source(settings: Training) -> Source:
     """The pairs that the settings describe, on torch's default device."""
     if settings.noisy is not None:
         return _own(settings)
-    side = settings.crop if settings.data == "general" else settings.simulation.size
-    if settings.images * side**2 > MAX_PIXELS:
-        raise ValueError(f"{settings.images} images of {side} x {side} exceed {MAX_PIXELS} pixels; lower images.")
+    _check_size(settings.images, settings.crop if settings.data == "general" else settings.simulation.size)
     if settings.data == "general":
         return Source(*(_textures(count, settings.crop) for count in (settings.images, VALIDATION_IMAGES)))
     first = FIRST_PHANTOM * (1 + settings.seed)
     return Source(_breasts(settings, first + 1, settings.images), _breasts(settings, first, settings.simulation.slices))
 
 
-def _textures(count: int, size: int) -> Callable[[int], Batch]:
+def fine_source(settings: Training) -> list[Callable[[int], torch.Tensor]]:
+    """For training and for validation, a function that gives that many clean crops at twice the resolution."""
+    if settings.noisy is None and settings.data == "general":
+        _check_size(settings.images, 2 * settings.crop)
+        pools = (_pool(fine_slices, count, 2 * settings.crop) for count in (settings.images, VALIDATION_IMAGES))
+        return [lambda crops, pool=pool: with_dense_texture(_drawn(pool, crops)) for pool in pools]  # type: ignore[misc]
+    pairs = source(settings)
+    return [partial(_doubled, pairs.training), partial(_doubled, pairs.validation)]
+
+
+def _doubled(draw: Callable[[int], Batch], crops: int) -> torch.Tensor:
+    clean = draw(crops).clean[:, None]
+    return F.interpolate(clean, 2 * max(clean.shape[-1], SMALLEST_SCAN), mode="bicubic")[:, 0]
+
+
+def _check_size(images: int, side: int) -> None:
+    if images * side**2 > MAX_PIXELS:
+        raise ValueError(f"{images} images of {side} x {side} exceed {MAX_PIXELS} pixels; lower images.")
+
+
+def _pool(make: Callable[[int, int], torch.Tensor], count: int, size: int) -> torch.Tensor:
     most = max(1, 2**22 // size**2)
-    pool = torch.cat([random_slices(min(most, count - done), size) for done in range(0, count, most)])
+    return torch.cat([make(min(most, count - done), size) for done in range(0, count, most)])
+
+
+def _drawn(pool: torch.Tensor, crops: int) -> torch.Tensor:
+    return _turned(pool[torch.randint(len(pool), (crops,))] * uniform(crops, -1, 1).sign())[0]
+
+
+def _textures(count: int, size: int) -> Callable[[int], Batch]:
+    pool = _pool(random_slices, count, size)
     along_y, along_x = torch.fft.fftfreq(size)[:, None], torch.fft.rfftfreq(size)
     frequency, taper = torch.hypot(along_y, along_x), (along_y.sinc() * along_x.sinc()) ** 2
 
     def draw(crops: int) -> Batch:
-        (clean,) = _turned(pool[torch.randint(count, (crops,))] * uniform(crops, -1, 1).sign())
+        clean = _drawn(pool, crops)
         # White noise, the rising spectrum of absorption FBP with various windows, or the falling one of phase FBP.
         kind = uniform(crops, 0, 1)
         rising, falling = frequency.sqrt() * taper ** uniform(crops, 0.7, 2), taper * (frequency + 0.02).rsqrt()

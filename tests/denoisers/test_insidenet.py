@@ -1,8 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 
 import pnp
-from denoisers.insidenet import patches
+from denoisers.insidenet import context, patches
+from denoisers.insidenet.guided import Guided
 from denoisers.insidenet.inspection import progression
 from denoisers.insidenet.layers import Level, removed
 from denoisers.insidenet.model import GatedINSIDEnet, NonexpansiveINSIDEnet
@@ -17,9 +20,12 @@ def seeded():
 
 def wild(kind):
     """Weights far from anything that training gives."""
-    network = kind().requires_grad_(False)
-    for parameter in network.parameters():
-        parameter.normal_(0 if parameter.ndim == 4 else -1, 1.5)
+    network = NonexpansiveINSIDEnet() if kind is Guided else kind()
+    if kind is Guided:
+        network.prior = Guided()
+    network.requires_grad_(False)
+    for name, parameter in network.named_parameters():
+        parameter.normal_(-1 if "log_" in name else 0, 0.2 if "context" in name else 1.5)
     return network
 
 
@@ -45,12 +51,12 @@ def test_the_gated_model_is_the_published_one():
         coefficients = values @ matrix.T
         values = (coefficients * torch.sigmoid(100 * (coefficients.abs() - threshold))) @ matrix
     kept = (values - values.mean(3, keepdim=True)) / 0.03 + split.mean(3, keepdim=True)
-    level = Level(image.shape, padded, padded, torch.zeros(split.shape[:3]))
+    level = Level(image.shape, padded, torch.zeros(split.shape[:3]))
     expected = patches.fold(patches.add_up(kept), image.shape) / 16
-    torch.testing.assert_close(image - removed(network.layers()[0][0], level), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(image - removed(network.layers()[0], level), expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("kind", [NonexpansiveINSIDEnet, GatedINSIDEnet])
+@pytest.mark.parametrize("kind", [NonexpansiveINSIDEnet, GatedINSIDEnet, Guided])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_fused_kernels_give_what_torch_does(kind, shape, device):
@@ -58,19 +64,29 @@ def test_the_fused_kernels_give_what_torch_does(kind, shape, device):
         pytest.skip("needs a GPU")
     network = wild(kind)
     image, guide, sigma = 10 + 3 * torch.randn(shape), torch.randn(shape), torch.full((shape[0], 1, 1), 0.7)
-    for layers in network.layers():
-        expected = network.run(layers, image.clone().requires_grad_(), sigma, guide)
-        result = network.run(layers, image.to(device), sigma.to(device), guide.to(device))
+    for use in ("denoise", "denoise_as_prior"):
+        given = [image, sigma, guide, image][: 2 if use == "denoise" else 4]
+        expected = getattr(network.cpu(), use)(image.clone().requires_grad_(), *given[1:])
+        result = getattr(network, use)(*(each.to(device) for each in given))
         torch.testing.assert_close(result.cpu(), expected.detach(), atol=5e-4, rtol=0)
 
 
-@pytest.mark.parametrize("weights", ["general", "phase", None])
+@pytest.mark.parametrize("shape", [(1, 67, 45), (3, 50, 18)])
+def test_the_prior_does_not_depend_on_its_bands_or_its_batch(shape, monkeypatch):
+    network, (image, guide), sigma = wild(Guided), torch.randn(2, *shape), torch.ones(shape[0], 1, 1)
+    alone = network.denoise_as_prior(image[:1], sigma[:1], guide[:1], image[:1])
+    monkeypatch.setattr(context, "BLOCK", 1)
+    torch.testing.assert_close(network.denoise_as_prior(image, sigma, guide, image)[:1], alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("weights", ["general", "phase", NonexpansiveINSIDEnet, Guided])
 @pytest.mark.parametrize(("shape", "sigma"), [((9, 13), 0.3), ((16, 16), 3.0)])
 def test_no_two_images_are_moved_apart(weights, shape, sigma):
-    network = pnp.denoiser("insidenet", weights=weights) if weights else wild(NonexpansiveINSIDEnet)
-    guide, level = torch.randn(shape).repeat(2, 1, 1), torch.full((2, 1, 1), sigma)
-    for apply in (lambda x: network(x, sigma), lambda x: network.denoise_as_prior(x, level, guide)):
-        assert 0.8 < pnp.largest_stretch(apply, shape, network.averagedness, steps=25) < 1.0001
+    network = pnp.denoiser("insidenet", weights=weights) if isinstance(weights, str) else wild(weights)
+    assert 0.8 < pnp.largest_stretch(lambda x: network(x, sigma), shape, network.averagedness, steps=25) < 1.0001
+    level, (guide, source) = torch.full((2, 1, 1), sigma), torch.randn(2, 1, *shape).expand(2, 2, *shape)
+    as_prior = partial(network.denoise_as_prior, sigma=level, guide=guide, source=source)
+    assert 0.8 < pnp.largest_stretch(as_prior, shape, network.guidance.averagedness, steps=25) < 1.0001
 
 
 def test_the_same_search_finds_two_that_the_gated_model_moves_apart():

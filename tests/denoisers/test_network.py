@@ -14,6 +14,13 @@ def test_shipped_weights_are_small_and_were_made_by_their_config(name, weights, 
     assert pnp.Training(**pnp.denoiser(name, weights=weights).recipe) == config
 
 
+def test_weights_of_version_one_open():
+    tensors, header = read_tensors(SHIPPED / "insidenet-phase.safetensors")
+    network = pnp.denoiser("insidenet", weights="phase")
+    assert header["format_version"] == 1 and network.prior is None
+    torch.testing.assert_close(dict(network.state_dict()), tensors, rtol=0, atol=0)
+
+
 def test_the_unet_has_the_papers_size():
     assert sum(each.numel() for each in pnp.denoiser("unet").parameters()) == pytest.approx(269_176, rel=0.005)
 
@@ -33,9 +40,9 @@ def test_bad_weights_are_refused_by_name(tmp_path):
     (tmp_path / "cut").write_bytes(good.read_bytes()[:5000])
     write_tensors(tmp_path / "nan", tensors | {"last.bias": torch.tensor([torch.nan])}, header)
     write_tensors(tmp_path / "short", {"last.bias": tensors["last.bias"]}, header)
-    safetensors.torch.save_file(tensors, tmp_path / "newer", {"format_version": "2"})
+    safetensors.torch.save_file(tensors, tmp_path / "newer", {"format_version": "3"})
     causes = {"pickle": "not a safetensors", "cut": "not a safetensors", "nan": "damaged", "short": "damaged"}
-    for name, cause in (causes | {"newer": "format version 2", "missing": "general"}).items():
+    for name, cause in (causes | {"newer": "format version 3", "missing": "general"}).items():
         with pytest.raises(ValueError, match=f"{name}.*{cause}"):
             pnp.denoiser("unet", weights=tmp_path / name)
     with pytest.raises(ValueError, match="for 'unet', not for 'insidenet'"):

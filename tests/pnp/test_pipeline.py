@@ -42,7 +42,8 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
         ("fan", TV | {"depth": 3}),
         ("cone", FBP | {"post": "tv", "size": 70}),
         ("cone", FBP | {"binning": 2, "slices": "1:9", "crop_rows": "2:"}),
-        ("cone", {"post": "tv"}),
+        ("cone", {}),
+        ("cone", TV | {"post": "tv", "strength": 0.05}),  # which leaves noise for `post` to measure
         ("cone", TV | {"method": "pgd", "slices": "15:21", "size": 24, "nonnegative": True}),
     ],
 )
@@ -53,7 +54,14 @@ def test_streamed_equals_in_memory(beam, settings, monkeypatch, tmp_path):
     assert_streams(replace(scan, projections=counts), monkeypatch, tmp_path, beam=beam, **settings)
 
 
-@pytest.mark.parametrize(("beam", "settings"), [("parallel", FBP), ("cone", FBP), ("cone", TV)])
+def test_a_streamed_limited_angle_scan_equals_it_in_memory(monkeypatch, tmp_path):
+    scan = rods("cone")
+    third = slice(len(scan.angles) // 3)
+    scan = replace(scan, projections=scan.projections[third], angles=scan.angles[third])
+    assert_streams(scan, monkeypatch, tmp_path, beam="cone", center=23.5, iterations=3)
+
+
+@pytest.mark.parametrize(("beam", "settings"), [("parallel", FBP), ("cone", FBP), ("cone", {"iterations": 3})])
 def test_a_streamed_grating_scan_equals_it_in_memory(beam, settings, monkeypatch, tmp_path):
     scan = pnp.simulate(pnp.Simulation(**GRATING, beam=beam, source_to_axis=300, source_to_detector=450)).scan
     assert_streams(scan, monkeypatch, tmp_path, **settings)

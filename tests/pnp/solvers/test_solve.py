@@ -53,7 +53,7 @@ def test_the_phase_keeps_its_level_on_voxels_wider_than_the_pixels(solver, voxel
     side = round(64 / voxel)
     A = operator(views=120, phase=True, columns=128).on(pnp.Grid((1, side, side), (0.5, voxel, voxel)))
     volume = solver(A, 0.02 * shapes.projections(A, shapes.DISC)).volume
-    assert volume[shapes.radii(A.grid, shapes.DISC[0]) < 0.8].mean() == pytest.approx(0.02, rel=0.02)
+    assert volume[shapes.radii(A.grid, shapes.DISC[0]) < 0.8].mean() == pytest.approx(0.02, rel=0.01)
 
 
 def test_admm_beats_fbp_and_is_there_after_twelve_applications():
@@ -157,6 +157,47 @@ def test_a_diverging_run_is_stopped_and_says_so(solver, prior):
     assert np.abs(result.volume).max() < 20 * truth.max()
 
 
+def limited(objects, photons=3e4, solver=pnp.admm, dropped=np.s_[:0]):
+    A = pnp.Absorption(shapes.scan("parallel", np.arange(120.0), (1, 96), 64 / 96))
+    expected = photons * np.exp(-0.03 * shapes.projections(A, objects))
+    y = -np.log(np.random.default_rng(0).poisson(expected) / photons)
+    expected[dropped] = 0
+    return A, y, solver(A, y, weights=expected), 0.03 * truth_of(A, objects)
+
+
+@pytest.mark.parametrize(("solver", "gain"), [(pnp.admm, 10), (pnp.pgd, 6)])
+@pytest.mark.parametrize("dropped", [np.s_[:0], np.s_[::7], np.s_[:, :, 40]])
+def test_a_missing_wedge_is_filled(solver, gain, dropped):
+    A, y, result, truth = limited(shapes.ELLIPSE_AND_DISCS, solver=solver, dropped=dropped)
+    assert result.assured and pnp.metrics.psnr(result.volume, truth) > pnp.metrics.psnr(pnp.fbp(A, y), truth) + gain
+
+
+@pytest.mark.parametrize(("value", "middle"), [(-0.5, 17), (-1.2, -12), (0.02, 17), (0.008, 17)])
+def test_beside_a_wedge_the_air_holds_nothing_negative_or_too_faint_for_one_view(value, middle):
+    other = (value, (middle, 0, 0), (7, 7, np.inf))  # 0.008 gives no ray as much as its noise
+    A, y, _, _ = limited([(1, (-12, 0, 0), (12, 12, np.inf)), other])
+    air = LeastSquares(A, y, np.exp(-y)).air.numpy()
+    assert not air[shapes.radii(A.grid, other) < 0.8].any()
+
+
+@pytest.mark.parametrize("times", [10, 100])
+def test_noisy_columns_of_phase_with_their_weights_do_little_harm(times):
+    A = operator(views=140, phase=True, columns=96)
+    clean, truth = shapes.projections(A, shapes.ELLIPSE_AND_DISCS), truth_of(A, shapes.ELLIPSE_AND_DISCS)
+    noise, spread = 0.1 * np.random.default_rng(0).standard_normal(clean.shape), np.ones(96)
+    spread[[20, 41, 58, 70]] = times
+    even, uneven = (pnp.admm(A, clean + each * noise, weights=each**-2.0).volume for each in (1.0, spread))
+    assert pnp.metrics.psnr(uneven, truth) > pnp.metrics.psnr(even, truth) - 2
+
+
+@pytest.mark.parametrize("prior", ["insidenet", "bm3d"])
+def test_a_start_from_zero_is_not_taken_for_divergence(prior):
+    A = operator()
+    y, weights, _ = low_dose(A)
+    result = pnp.admm(A, y, prior, weights, start=np.zeros(A.grid.shape), iterations=15)
+    assert not result.diverged and distance(result.volume, pnp.admm(A, y, prior, weights, iterations=15).volume) < 0.05
+
+
 def test_a_helical_scan_is_solved_without_fbp():
     angles = np.linspace(0, 4 * np.pi, 96, endpoint=False)
     source, middle, across, up = shapes.scan("cone", np.rad2deg(angles), (10, 32), 2).vectors().swapaxes(0, 1)
@@ -169,9 +210,10 @@ def test_a_helical_scan_is_solved_without_fbp():
     assert volume[shapes.radii(A.grid, ball) < 0.6].mean() == pytest.approx(0.02, rel=0.01)
 
 
-def test_an_object_wider_than_the_detector_has_no_bright_rim():
+@pytest.mark.parametrize("strength", [1, 0.01])
+def test_an_object_wider_than_the_detector_has_no_bright_rim(strength):
     A = operator()
-    volume = pnp.admm(A, shapes.projections(A, [(0.02, (0, 0, 0), (42, 42, np.inf))])).volume
+    volume = pnp.admm(A, shapes.projections(A, [(0.02, (0, 0, 0), (42, 42, np.inf))]), strength=strength).volume
     seen = shapes.radii(A.grid, (1, (0, 0, 0), (31, 31, np.inf))) < 1
     assert volume[seen].min() > 0.017 and volume[seen].max() < 0.023
 

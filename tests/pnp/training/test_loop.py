@@ -4,6 +4,7 @@ import torch
 
 import pnp
 from pnp.cli import main
+from pnp.training import fixed_point
 
 TINY = {"images": 6, "crop": 16, "batch": 2, "steps": 6, "check_every": 2}
 
@@ -37,11 +38,21 @@ def test_it_stops_early_and_keeps_the_best():
     assert len(losses) < 20 and min(losses) == losses[-3]
 
 
-def test_training_through_the_solver_reaches_the_priors_own_parameters():
-    start = pnp.denoiser("insidenet").log_guide_scales
-    for through_solver in (False, True):
-        trained = pnp.train(pnp.Training(**TINY | {"start": "general", "steps": 1, "through_solver": through_solver}))
-        assert torch.equal(trained.network.log_guide_scales, start) != through_solver
+def test_a_prior_learns_inside_the_solver_and_leaves_the_denoiser_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(fixed_point, "SOLVES", 3)
+    monkeypatch.setattr(fixed_point, "VALIDATION_PROBLEMS", 4)
+    settings = {"through_solver": True, "crop": 32, "batch": 1, "steps": 30, "check_every": 15, "learning_rate": 0.004}
+    trained = pnp.train(pnp.Training(**TINY | settings))
+    untrained = pnp.train(pnp.Training(**TINY | settings | {"steps": 1}))
+    assert min(check.validation for check in trained.history) < untrained.history[0].validation - 0.1
+    trained.network.save(tmp_path / "mine.safetensors")
+    mine = pnp.denoiser("insidenet", weights=tmp_path / "mine.safetensors")
+    assert torch.equal(mine.prior.log_mixing, trained.network.prior.log_mixing)
+    assert torch.equal(mine.generators, pnp.denoiser("insidenet").generators)
+
+
+def test_a_denoiser_trained_alone_is_its_own_prior():
+    assert pnp.train(pnp.Training(**TINY | {"start": "general", "steps": 1})).network.prior is None
 
 
 def test_breast_pairs_train():

@@ -27,7 +27,7 @@ def test_a_containers_limit_counts(line, folder, files, tmp_path):
 def test_slabs_are_sized_to_the_cards_memory(monkeypatch):
     config, sizes = pnp.Config(size=600, memory="100GB"), []
     costs = Costs(rods(), detector_region(rods(), config), config)
-    for free in (4e8, 8e8, 8e10):
+    for free in (4e8, 1.1e9, 8e10):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 8e10))
         sizes.append(costs.thickness(range(22), memory.room(config.memory, torch.device("cuda"))))
         assert costs.slab(range(min(sizes[-1], 22))) < free

@@ -5,9 +5,11 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from denoisers.base import Denoiser
+from denoisers.insidenet.model import CPU_CHUNK
 from denoisers.tiling import TILE
 from operators.cpu.planar_taps import STACK
 from pnp.config import Config
+from pnp.devices import choose_device
 from pnp.pipeline.job import LEARNT_FROM, full_grid, group_size
 from pnp.preprocess.counts import HALO
 from pnp.preprocess.region import Region
@@ -69,7 +71,9 @@ class Costs:
         arrays = for_voxel * (1 + self.one_shot) * slices * self.voxels
         arrays += (for_sample + FITTING * self.one_shot) * rows * self.samples
         stack = 4 * STACK * max(self.samples, solves * self.voxels)  # the kernels' own layout
-        at_once = min(slices * self.voxels, max(self.voxels, PASS))
+        on_cpu = not self.config.device.startswith("cuda") and choose_device(self.config.device).type == "cpu"
+        chunked = on_cpu and self.config.denoiser == "insidenet"
+        at_once = min(slices * self.voxels, max(self.voxels, CPU_CHUNK if chunked else PASS))
         prior = denoising(self.config.denoiser, at_once, AS_PRIOR) if solves else 0
         return arrays + max(stack, prior, self.after)
 

@@ -1,5 +1,6 @@
 from . import grating as grating
 from . import metrics as metrics
+from .acquisition.settings import read_scan as read_scan
 from .api import Absorption as Absorption
 from .api import Denoiser as Denoiser
 from .api import DifferentialPhase as DifferentialPhase
@@ -25,7 +26,6 @@ from .api import vector_geometry as vector_geometry
 from .config import Config as Config
 from .config.simulation import Simulation as Simulation
 from .config.training import Training as Training
-from .files.reader import read_scan as read_scan
 from .grating.retrieval import retrieve as retrieve
 from .pipeline import Reconstruction as Reconstruction
 from .pipeline import reconstruct as reconstruct

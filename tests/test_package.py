@@ -44,10 +44,8 @@ def test_all_that_is_tested_with_is_pinned():
     assert names(PROJECT["dependencies"] + extras) <= names((ROOT / "constraints.txt").read_text().split())
 
 
-def test_the_packages_import_one_way_and_are_typed():
-    allowed = {"pnp_runtime": set(), "operators": {"pnp_runtime"}, "denoisers": {"pnp_runtime"}, "pnp": PACKAGES}
+def test_the_packages_are_typed():
     for package in PACKAGES:
-        assert imports(package) & PACKAGES <= {package, *allowed[package]}
         assert (ROOT / package / "py.typed").exists()
 
 

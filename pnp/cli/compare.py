@@ -37,7 +37,7 @@ def compare(
     ]
 
     from pnp import figures
-    from pnp.files import read_scan
+    from pnp.acquisition.settings import read_scan
     from pnp.pipeline import reconstruct
     from pnp.preprocess.region import detector_region
 

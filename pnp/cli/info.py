@@ -21,7 +21,7 @@ def info(
 ) -> None:
     """Say what a scan holds, what is assumed about it, how noisy it is and what a run will cost."""
     from pnp import report
-    from pnp.files import complete, read_scan
+    from pnp.acquisition.settings import complete, read_scan
 
     found = read_scan(scan, settings)
     for path, suffix in ((write_config, ".toml"), (sweep, ".png")):

@@ -34,7 +34,7 @@ def reconstruct(
             raise ValueError(f"The run saves a picture beside {output}, but {error}") from None
 
     with Display(output) as display:
-        from pnp.files import read_scan
+        from pnp.acquisition.settings import read_scan
         from pnp.pipeline import reconstruct_to
 
         data = read_scan(scan, settings)

@@ -10,16 +10,8 @@ from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
-from pnp.files.errors import blame
-from pnp.files.output import VOLUME_SUFFIXES
-
-FORMAT_VERSION = 1  # of configs, and of the files that store one
-
-
-def check_version(found: object) -> None:
-    """Refuse a stored format that this release does not know."""
-    if str(found) != str(FORMAT_VERSION):
-        raise ValueError(f"format_version is {found}, but this release reads {FORMAT_VERSION}; upgrade pnp-ct.")
+from pnp.storage.errors import blame
+from pnp.storage.formats import FORMAT_VERSION, VOLUME_SUFFIXES, check_version
 
 
 class Options(BaseModel):
@@ -86,7 +78,7 @@ class Options(BaseModel):
     def _read(cls, path: Path) -> dict[str, Any]:
         with blame(path):
             if path.suffix.lower() in VOLUME_SUFFIXES:
-                from pnp.files.volumes import stored_config
+                from pnp.storage.metadata import stored_config
 
                 values = json.loads(stored_config(path))
             else:

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from pnp.config.options import Options
 
 AXES = ("view", "step", "row", "column")
+LAYOUT = ("projections", "flats", "darks", "axes", "steps")  # these say how to read, so they can't be changed later
 
 
 class ReadingOptions(Options):

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp.files.errors import listed
 from pnp.files.found import Found, words
 from pnp.files.units import angle_unit_in, radians
+from pnp.storage.errors import listed
 
 MAX_TEXT_BYTES = 2**26
 ANGLE_WORDS = {"angle", "angles", "theta", "rotation", "rot", "omega", "phi"}

@@ -7,11 +7,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp.config.options import FORMAT_VERSION, check_version
-from pnp.files import hdf5, units
+from pnp.files import units
 from pnp.files.output import atomic
 from pnp.files.tree import Tree, find_angles, find_references, sibling
 from pnp.scan import Scan
+from pnp.storage.formats import FORMAT_VERSION, check_version
+from pnp.storage.metadata import hdf5_text
 
 _STACKS = {"projections": "data", "flats": "data_white", "darks": "data_dark"}
 _AXES = {"theta": "view", "y": "row", "x": "column"}
@@ -44,7 +45,7 @@ def read_exchange(tree: Tree, anchor: str) -> None:
     if {theta := sibling(anchor, "theta"), white := sibling(anchor, "theta_white")} <= tree.arrays.keys():
         _place_flats(tree, tree.numbers(theta).ravel(), tree.numbers(white).ravel())
     if f"{_OWN}/format_version" in tree.arrays:
-        check_version(hdf5.text(tree.arrays[f"{_OWN}/format_version"]))
+        check_version(hdf5_text(tree.arrays[f"{_OWN}/format_version"]))
         fields |= {name: tree.numbers(f"{_OWN}/{name}") for name in _OWN_UNITS if f"{_OWN}/{name}" in tree.arrays}
         found.notes += tree.attribute(anchor, "pnp_notes").splitlines()
 

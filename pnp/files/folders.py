@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pnp.files.errors import listed
 from pnp.files.found import Found, role, words
 from pnp.files.frames import joined
 from pnp.files.series import Series, grouped, ordered, tiff_files
 from pnp.files.tiffs import calibration, read_tiffs
 from pnp.scan import Frames
+from pnp.storage.errors import listed
 
 _RESULTS = {"rec", "recon", "reco", "reconstruction", "slice", "slices", "volume", "preview", "thumbnails"}
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pnp.config.reading import AXES
-from pnp.files.errors import blame
 from pnp.scan import Frames
+from pnp.storage.errors import blame
 
 Box = tuple[slice, ...]  # for each axis a slice that is not empty, with its start, stop and a positive step given
 

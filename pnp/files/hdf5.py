@@ -1,9 +1,7 @@
 """The datasets and attributes of an HDF5 file, whatever layout it follows."""
 
-import io
 import itertools
 import math
-import struct
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,16 +12,12 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp.files.errors import blame
 from pnp.files.frames import Box, LazyFrames, box_shape
+from pnp.storage.errors import blame
+from pnp.storage.metadata import open_hdf5
 
 MAX_DEPTH = 8
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-
-
-def open_hdf5(path: Path) -> h5py.File:
-    # Without a chunk cache a slab of rows reads those rows and not whole frames. Locks fail on many network disks.
-    return h5py.File(path, "r", rdcc_nbytes=0, locking="best-effort")
 
 
 def datasets(file: h5py.File) -> tuple[dict[str, Any], dict[str, str]]:
@@ -42,33 +36,6 @@ def datasets(file: h5py.File) -> tuple[dict[str, Any], dict[str, str]]:
             elif member is None:
                 raise OSError(f"{prefix}{name} does not open")
     return present, dangling
-
-
-def text(dataset: h5py.Dataset, attribute: str | None = None) -> str:
-    """A dataset's string or that of its attribute, stored as str or bytes, alone or in an array. Empty if absent."""
-    if attribute and attribute not in dataset.attrs:
-        return ""
-    with _CheckedHeaps(dataset.file.filename) as stream, h5py.File(stream, "r") as file:
-        parts = np.ravel(file[dataset.name].attrs[attribute] if attribute else file[dataset.name][()])
-    return ":".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts).strip()
-
-
-class _CheckedHeaps(io.FileIO):
-    """Strings lie in "global heaps". HDF5 walks a damaged one for ever, deaf to Ctrl-C, so walk each first."""
-
-    def readinto(self, buffer: Any, /) -> int:
-        start, head = self.tell(), self.read(16)
-        if head.startswith(b"GCOL"):
-            left = int.from_bytes(head[8:], "little") - 16
-            while left >= 16:
-                index, size = struct.unpack("<H6xQ", self.read(16))
-                size = 16 + size + -size % 8 if index else size  # object 0 is the free space, with its header
-                if not 16 <= size <= left:
-                    raise OSError("a heap of strings is broken")
-                self.seek(size - 16, io.SEEK_CUR)
-                left -= size
-        self.seek(start)
-        return super().readinto(buffer)
 
 
 def lazy(dataset: h5py.Dataset, sources: list[Path]) -> LazyFrames:

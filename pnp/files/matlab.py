@@ -19,6 +19,7 @@ from pnp.files import hdf5, units
 from pnp.files.found import Found
 from pnp.files.frames import Box, LazyFrames
 from pnp.files.tree import Tree, find_angles, find_projections, find_references, sibling
+from pnp.storage.metadata import hdf5_text, open_hdf5
 
 MAX_VARIABLE_BYTES = 2**32  # the format's sizes have 32 bits
 _TYPES = dict(enumerate("i1 u1 i2 u2 i4 u4 f4 - f8 - - i8 u8 - - u1 u2 u4".split(), 1))  # noqa: SIM905
@@ -44,12 +45,12 @@ def read_matlab(path: Path, found: Found) -> None:
 
 def _hdf5_variables(path: Path, found: Found) -> dict[str, Any]:
     variables: dict[str, Any] = {}
-    with hdf5.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         for name, dataset in hdf5.datasets(file)[0].items():
             if dataset.dtype.kind not in "iuf" or name.startswith("#") or "MATLAB_empty" in dataset.attrs:
                 continue
             stored = hdf5.lazy(dataset, found.sources)
-            if hdf5.text(dataset, "MATLAB_class") == "char":
+            if hdf5_text(dataset, "MATLAB_class") == "char":
                 variables[name] = _string(stored[...])
             else:
                 variables[name] = LazyFrames(stored.shape[::-1], stored.dtype, partial(_read_transposed, stored))

@@ -10,12 +10,12 @@ import numpy as np
 
 from pnp.files import units
 from pnp.files.angle_lists import read_text
-from pnp.files.errors import BadFile
 from pnp.files.folders import store_views
 from pnp.files.found import Found
 from pnp.files.frames import Box, LazyFrames
 from pnp.files.series import ordered, tiff_files
 from pnp.scan import check_size
+from pnp.storage.errors import BadFile
 
 _NOT_MODELLED = ("ObjectTilt", "ObjectRoll", "DetectorOffsetY", "Scattering", "CoefX2", "CoefX3", "CoefX4")
 

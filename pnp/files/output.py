@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-VOLUME_SUFFIXES = (".h5", ".hdf5", ".tif", ".tiff", ".npy")
+from pnp.storage.formats import VOLUME_SUFFIXES
+
 _NEVER_FRAMES = (".h5", ".hdf5", ".npy", ".png", ".toml")  # a later run on the folder will not take these for input
 
 

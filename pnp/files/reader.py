@@ -6,9 +6,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from pnp.config.reading import ReadingOptions
+from pnp.config.reading import LAYOUT, ReadingOptions
 from pnp.files import hdf5
-from pnp.files.errors import blame, listed
 from pnp.files.exchange import read_exchange
 from pnp.files.folders import named_tiffs, read_folder, read_tiff_file
 from pnp.files.found import Found, role
@@ -16,17 +15,16 @@ from pnp.files.frames import arranged, picked, read_npy
 from pnp.files.matlab import read_matlab
 from pnp.files.nexus import read_nexus
 from pnp.files.nikon import read_nikon
-from pnp.files.settings import LAYOUT, applied, located
 from pnp.files.tree import Tree, find_projections, sibling
 from pnp.scan import Frames, Scan, check_size
+from pnp.storage.errors import blame, listed
+from pnp.storage.metadata import open_hdf5
 
 _USUAL_AXES = {1: "column", 2: "view,column", 3: "view,row,column", 4: "view,step,row,column"}
 
 
-def read_scan(path: str | Path, options: ReadingOptions | None = None, **overrides: Any) -> Scan:
-    """The scan in a file or folder, with `options` and `overrides` on top of what it says. Frames load on demand."""
-    given = {name: getattr(options, name) for name in ReadingOptions.model_fields} if options else {}
-    options, path = ReadingOptions.load(**given | overrides), Path(path)
+def read_stored(path: Path, options: ReadingOptions) -> Scan:
+    """The scan as a file or folder states it. Of `options`, only those that say where things lie in it are used."""
     found = Found(options, sources=[path])
     with blame(path):
         _read(path, found)
@@ -39,14 +37,13 @@ def read_scan(path: str | Path, options: ReadingOptions | None = None, **overrid
             found.fields.pop("angles", None)
         _arrange(found)
         done = {*LAYOUT, *found.taken, "angle_unit"}
-        scan = Scan(
+        return Scan(
             **found.fields,
             notes=tuple(found.notes),
             sources=tuple(dict.fromkeys(found.sources)),
             options=ReadingOptions(**{name: getattr(options, name) for name in done}),
             check_angles=False,
         )
-        return applied(scan, options)
 
 
 def _read(path: Path, found: Found) -> None:
@@ -68,7 +65,7 @@ def _read_hdf5(path: Path, found: Found) -> None:
     path.open("rb").close()  # so that a lack of permission is reported as that
     if not h5py.is_hdf5(path):
         raise ValueError(f"it is not an HDF5 or NeXus file, a folder, or one of {', '.join(_READERS)}.")
-    with hdf5.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         tree = Tree(*hdf5.datasets(file), found)
         anchor = find_projections(tree)
         (read_exchange if anchor.startswith("exchange") else read_nexus)(tree, anchor)
@@ -87,6 +84,14 @@ _READERS = {
 }
 
 
+def located(name: str, scan: Path | None) -> Path:
+    """A file named from the working folder, or else from the scan's."""
+    if scan is None or Path(name).exists():
+        return Path(name)
+    beside = (scan if scan.is_dir() else scan.parent) / name
+    return beside if beside.exists() else Path(name)
+
+
 def _named_frames(key: str, name: str, scan: Path, found: Found) -> Frames:
     """The flats or darks in a file of their own."""
     path = located(name, scan)
@@ -95,7 +100,7 @@ def _named_frames(key: str, name: str, scan: Path, found: Found) -> Frames:
         return read_npy(path)
     if not path.is_file() or not h5py.is_hdf5(path):
         return named_tiffs(name, scan if scan.is_dir() else scan.parent, found)
-    with blame(path), hdf5.open_hdf5(path) as file:
+    with blame(path), open_hdf5(path) as file:
         tree = Tree(*hdf5.datasets(file), found)
         stacks = tree.distinct(each for each in tree.arrays if len(tree.shape(each)) > 1)
         choices = [each for each in stacks if role(each) == key] or stacks

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp.files.errors import listed
 from pnp.files.frames import LazyFrames, picked
-from pnp.files.tiffs import TIFF_SUFFIXES, read_tiffs
+from pnp.files.tiffs import read_tiffs
+from pnp.storage.errors import listed
+from pnp.storage.formats import TIFF_SUFFIXES
 
 _NUMBER = re.compile(r"((?:(?<![^_ /])-)?[0-9]+(?:\.[0-9]+)?)")  # a hyphen is a minus only after a separator
 

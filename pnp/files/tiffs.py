@@ -1,9 +1,7 @@
 """The pages of TIFF files as one stack. Headers are checked at once; pixels are read on demand, on all cores."""
 
 import io
-import logging
 import math
-import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +14,9 @@ import tifffile
 from numpy.typing import NDArray
 
 from pnp.files import units
-from pnp.files.errors import blame
 from pnp.files.frames import Box, LazyFrames, box_shape, picked
 from pnp.scan import check_size
-
-TIFF_SUFFIXES = (".tif", ".tiff")
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it only logs is raised below
+from pnp.storage.errors import blame
 
 
 @dataclass(frozen=True)
@@ -59,25 +54,6 @@ def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
     if len(declared) == 4 and math.prod(declared[:2]) == len(planes) and 1 not in declared[:2]:
         return picked(frames, np.arange(len(planes)).reshape(declared[:2]))
     return frames
-
-
-def described(path: Path) -> tuple[dict[str, str], list[Any], list[str]]:
-    """From ImageJ's or OME's metadata: the `key = value` lines, the (z, y, x) voxel sizes if any, and their units."""
-    with blame(path), tifffile.TiffFile(path) as tiff:
-        imagej, ome, (across, down) = tiff.imagej_metadata or {}, tiff.ome_metadata, tiff.pages.first.resolution
-    if ome:
-        image = tifffile.xml2dict(ome)["OME"]["Image"]
-        image = image[0] if isinstance(image, list) else image
-        pixels, info = image["Pixels"], image.get("Description")
-        axes = [f"PhysicalSize{axis}" for axis in "ZYX"]
-        axes = [axis if axis in pixels else axes[2] for axis in axes]
-        sizes = [pixels.get(axis, 0) for axis in axes]
-        named = [pixels.get(f"{axis}Unit", "um") for axis in axes]
-    else:
-        sizes, info = [1 / (down or 1), 1 / (across or 1)], imagej.get("Info")
-        sizes = [imagej.get("spacing", sizes[1]), *sizes] if imagej else []
-        named = [str(imagej.get(key, imagej.get("unit"))).replace("\\u00B5", "u") for key in ("zunit", "yunit", "unit")]
-    return dict(re.findall(r"^(\w+) = (.+)$", str(info), re.MULTILINE)), sizes, named
 
 
 def calibration(path: Path) -> float | None:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from pnp.files import hdf5, units
 from pnp.files.angle_lists import ANGLE_WORDS
-from pnp.files.errors import listed
 from pnp.files.found import Found, role, words
 from pnp.files.frames import joined
 from pnp.scan import MAX_FRAMES, Frames
+from pnp.storage.errors import listed
+from pnp.storage.metadata import hdf5_text
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Tree:
         return (array.shape or ()) if array.dtype.kind in "iuf" else ()
 
     def attribute(self, path: str, name: str) -> str:
-        return hdf5.text(self.arrays[path], name) if isinstance(self.arrays[path], h5py.Dataset) else ""
+        return hdf5_text(self.arrays[path], name) if isinstance(self.arrays[path], h5py.Dataset) else ""
 
     def frames(self, path: str) -> Frames:
         array = self.arrays[path]

@@ -16,9 +16,8 @@ from numpy.typing import ArrayLike
 
 from operators.checks import lengths
 from pnp import __version__
-from pnp.config.options import FORMAT_VERSION, check_version
-from pnp.files import hdf5, tiffs
 from pnp.files.output import atomic, check_output
+from pnp.storage.formats import FORMAT_VERSION
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**25  # 32-bit offsets, less room for the page headers
 
@@ -69,21 +68,6 @@ def volume_writer(path: str | Path, shape: Sequence[int], **facts: Any) -> Itera
         yield write
         if written < header.shape[0]:
             raise ValueError(f"{path} was not written: only {written} of its {header.shape[0]} slices were given.")
-
-
-def stored_config(path: Path) -> str:
-    """The JSON text of the settings that made an output."""
-    path.stat()
-    facts = {}
-    if path.suffix.lower() in tiffs.TIFF_SUFFIXES:
-        facts = tiffs.described(path)[0]
-    elif h5py.is_hdf5(path):
-        with hdf5.open_hdf5(path) as file:
-            facts = {key: hdf5.text(file["volume"], key) for key in ("config", "format_version") if "volume" in file}
-    if not facts.get("config"):
-        raise ValueError("it holds no config; give a TOML file, or a .h5 or .tif output of pnp.")
-    check_version(facts.get("format_version"))
-    return facts["config"]
 
 
 def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:

@@ -11,10 +11,10 @@ import pydicom
 from pydicom.pixels import get_decoder, pixel_array
 from pydicom.uid import generate_uid
 
-from pnp.files.errors import blame, listed
 from pnp.files.frames import Box, LazyFrames
 from pnp.images.stack import Stack
 from pnp.scan import check_size
+from pnp.storage.errors import blame, listed
 
 # The functional group in which a file of many frames keeps what a file of one has at its top level.
 _GROUPS = {

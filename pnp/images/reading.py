@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from pnp.files import hdf5, units
-from pnp.files.errors import blame, listed
 from pnp.files.frames import Box, LazyFrames, read_npy
 from pnp.files.series import grouped, ordered, tiff_files
-from pnp.files.tiffs import TIFF_SUFFIXES, described, read_tiffs
+from pnp.files.tiffs import read_tiffs
 from pnp.images.stack import Stack
 from pnp.scan import check_size
+from pnp.storage.errors import blame, listed
+from pnp.storage.formats import TIFF_SUFFIXES
+from pnp.storage.metadata import described, hdf5_text, open_hdf5
 from pnp_runtime import extras
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
@@ -78,7 +80,7 @@ def _folder(folder: Path, select: str | None) -> Stack:
 
 
 def _hdf5(path: Path, select: str | None) -> Stack:
-    with hdf5.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         present, dangling = hdf5.datasets(file)
         # Links give one dataset several names; the shortest stands for it.
         images = {each: name for name, each in reversed(present.items()) if sum(n > 1 for n in each.shape or ()) > 1}
@@ -90,7 +92,7 @@ def _hdf5(path: Path, select: str | None) -> Stack:
         sources: list[Path] = []
         array = hdf5.lazy(present[name], sources)
         keys = ("units", "center", "voxel_size", "length_unit", "element_size_um")
-        stated = {key: value for each in (file, present[name]) for key in keys if (value := hdf5.text(each, key))}
+        stated = {key: value for each in (file, present[name]) for key in keys if (value := hdf5_text(each, key))}
     sizes, unit = stated.get("element_size_um", ""), "um"
     if "voxel_size" in stated and ("length_unit" in stated or "element_size_um" not in stated):
         sizes, unit = stated["voxel_size"], stated.get("length_unit", "mm")

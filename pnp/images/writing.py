@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pnp.files.errors import listed
-from pnp.files.output import VOLUME_SUFFIXES, atomic, check_output
+from pnp.files.output import atomic, check_output
 from pnp.files.volumes import volume_writer
 from pnp.images.stack import Stack
+from pnp.storage.errors import listed
+from pnp.storage.formats import VOLUME_SUFFIXES
 
 
 def check_target(output: Path, stack: Stack, overwrite: bool) -> None:

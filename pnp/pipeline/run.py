@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp import files
+from pnp.acquisition.settings import complete
 from pnp.config import Config
 from pnp.config.method import ResourceOptions
 from pnp.pipeline import cone, signal
@@ -38,7 +38,7 @@ def completed(scan: Scan, config: Config) -> tuple[Scan, Config]:
             f"Expected a Scan and a Config, but got a {type(scan).__name__} and a {type(config).__name__}. Make them "
             "with pnp.read_scan(path) or pnp.Scan(projections=...), and pnp.Config(...)."
         )
-    scan = files.complete(scan, config)
+    scan = complete(scan, config)
     if len(scan.projections.shape) == 3 and config.signal not in (None, "absorption"):
         raise ValueError(f"The scan has no phase steps, so no {config.signal} signal; if it should have, give --steps.")
     return scan, config.model_copy(update=scan.options.model_dump(exclude_none=True))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pnp.files import hdf5
 from pnp.files.frames import Box, LazyFrames
 from pnp.scan import Frames, Scan
+from pnp.storage.metadata import open_hdf5
 from pnp.streaming.disk import blocks, within
 from pnp.streaming.workspace import Workspace
 
@@ -100,6 +101,6 @@ def _tallest_piece(path: Path, detector: tuple[int, ...]) -> int:
             return 0 if tiff.pages.first.compression == 1 else tiff.pages.first.chunks[0]
     if not h5py.is_hdf5(path):
         return 0
-    with hdf5.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         stacks = [each for each in hdf5.datasets(file)[0].values() if (each.shape or ())[-2:] == detector]
         return max((each.chunks[-2] for each in stacks if each.id.get_create_plist().get_nfilters()), default=0)

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pnp import __version__
-from pnp.config.options import FORMAT_VERSION
-from pnp.files.errors import blame, listed
+from pnp.storage.errors import blame, listed
+from pnp.storage.formats import FORMAT_VERSION
 from pnp.streaming.disk import DiskArray
 from pnp.streaming.memory import size_text
 

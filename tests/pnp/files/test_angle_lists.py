@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import pnp
+from pnp.acquisition.settings import complete
 from pnp.config.reading import ReadingOptions
-from pnp.files import complete
 
 
 @pytest.fixture

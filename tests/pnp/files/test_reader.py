@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import pnp
+from pnp.acquisition.settings import complete
 from pnp.config.reading import ReadingOptions
-from pnp.files import complete
 
 
 def test_one_scan_reads_the_same_from_every_format(saved, truth):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pnp.files.judging import check_order
+from pnp.acquisition.judging import check_order
 from tests.pnp.preprocess.scans import OBJECTS, expose, parallel, project
 
 

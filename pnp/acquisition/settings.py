@@ -8,17 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp.config.reading import ReadingOptions
+from pnp.acquisition.judging import check_order, ends_at_stop, turns_backwards
+from pnp.config.reading import LAYOUT, ReadingOptions
 from pnp.files.angle_lists import read_angle_list
-from pnp.files.errors import blame
 from pnp.files.found import Found
 from pnp.files.frames import read_npy
-from pnp.files.judging import check_order, ends_at_stop, turns_backwards
+from pnp.files.reader import located, read_stored
 from pnp.files.units import radians
 from pnp.scan import MAX_FRAMES, Scan
+from pnp.storage.errors import blame
 
-LAYOUT = ("projections", "flats", "darks", "axes", "steps")  # these say how to read, so they can't be changed later
 _RANGE = re.compile(r"\s*([-+]?[\d.]+)\s*(?:°|deg)?\s*:\s*([-+]?[\d.]+)\s*(?:°|deg)?\s*")
+
+
+def read_scan(path: str | Path, options: ReadingOptions | None = None, **overrides: Any) -> Scan:
+    """The scan in a file or folder, with `options` and `overrides` on top of what it says. Frames load on demand."""
+    given = {name: getattr(options, name) for name in ReadingOptions.model_fields} if options else {}
+    options = ReadingOptions.load(**given | overrides)
+    with blame(Path(path)):
+        return applied(read_stored(Path(path), options), options)
 
 
 def complete(scan: Scan, options: ReadingOptions) -> Scan:
@@ -57,14 +65,6 @@ def applied(scan: Scan, options: ReadingOptions) -> Scan:
         changes.update(notes=tuple(dict.fromkeys(found.notes)), sources=tuple(dict.fromkeys(found.sources)))
     scan = replace(scan, options=options, **changes) if new else scan
     return scan if options.reverse_rotation is None or scan.angles is None else _turned(scan, options.reverse_rotation)
-
-
-def located(name: str, scan: Path | None) -> Path:
-    """A file named from the working folder, or else from the scan's."""
-    if scan is None or Path(name).exists():
-        return Path(name)
-    beside = (scan if scan.is_dir() else scan.parent) / name
-    return beside if beside.exists() else Path(name)
 
 
 def _is_external(scan: Scan, name: str) -> bool:

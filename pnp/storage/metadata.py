@@ -1,0 +1,83 @@
+"""The text that HDF5 and TIFF files hold beside their values."""
+
+import io
+import logging
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import tifffile
+
+from pnp.storage.errors import blame
+from pnp.storage.formats import TIFF_SUFFIXES, check_version
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it only logs the readers raise
+
+
+def stored_config(path: Path) -> str:
+    """The JSON text of the settings that made an output."""
+    path.stat()
+    facts = {}
+    if path.suffix.lower() in TIFF_SUFFIXES:
+        facts = described(path)[0]
+    elif h5py.is_hdf5(path):
+        with open_hdf5(path) as file:
+            facts = {key: hdf5_text(file["volume"], key) for key in ("config", "format_version") if "volume" in file}
+    if not facts.get("config"):
+        raise ValueError("it holds no config; give a TOML file, or a .h5 or .tif output of pnp.")
+    check_version(facts.get("format_version"))
+    return facts["config"]
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    # Without a chunk cache a slab of rows reads those rows and not whole frames. Locks fail on many network disks.
+    return h5py.File(path, "r", rdcc_nbytes=0, locking="best-effort")
+
+
+def hdf5_text(dataset: h5py.Dataset, attribute: str | None = None) -> str:
+    """A dataset's string or that of its attribute, stored as str or bytes, alone or in an array. Empty if absent."""
+    if attribute and attribute not in dataset.attrs:
+        return ""
+    with _CheckedHeaps(dataset.file.filename) as stream, h5py.File(stream, "r") as file:
+        parts = np.ravel(file[dataset.name].attrs[attribute] if attribute else file[dataset.name][()])
+    return ":".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts).strip()
+
+
+class _CheckedHeaps(io.FileIO):
+    """Strings lie in "global heaps". HDF5 walks a damaged one for ever, deaf to Ctrl-C, so walk each first."""
+
+    def readinto(self, buffer: Any, /) -> int:
+        start, head = self.tell(), self.read(16)
+        if head.startswith(b"GCOL"):
+            left = int.from_bytes(head[8:], "little") - 16
+            while left >= 16:
+                index, size = struct.unpack("<H6xQ", self.read(16))
+                size = 16 + size + -size % 8 if index else size  # object 0 is the free space, with its header
+                if not 16 <= size <= left:
+                    raise OSError("a heap of strings is broken")
+                self.seek(size - 16, io.SEEK_CUR)
+                left -= size
+        self.seek(start)
+        return super().readinto(buffer)
+
+
+def described(path: Path) -> tuple[dict[str, str], list[Any], list[str]]:
+    """From ImageJ's or OME's metadata: the `key = value` lines, the (z, y, x) voxel sizes if any, and their units."""
+    with blame(path), tifffile.TiffFile(path) as tiff:
+        imagej, ome, (across, down) = tiff.imagej_metadata or {}, tiff.ome_metadata, tiff.pages.first.resolution
+    if ome:
+        image = tifffile.xml2dict(ome)["OME"]["Image"]
+        image = image[0] if isinstance(image, list) else image
+        pixels, info = image["Pixels"], image.get("Description")
+        axes = [f"PhysicalSize{axis}" for axis in "ZYX"]
+        axes = [axis if axis in pixels else axes[2] for axis in axes]
+        sizes = [pixels.get(axis, 0) for axis in axes]
+        named = [pixels.get(f"{axis}Unit", "um") for axis in axes]
+    else:
+        sizes, info = [1 / (down or 1), 1 / (across or 1)], imagej.get("Info")
+        sizes = [imagej.get("spacing", sizes[1]), *sizes] if imagej else []
+        named = [str(imagej.get(key, imagej.get("unit"))).replace("\\u00B5", "u") for key in ("zunit", "yunit", "unit")]
+    return dict(re.findall(r"^(\w+) = (.+)$", str(info), re.MULTILINE)), sizes, named

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from operators.angles import refuse_degrees
 from operators.checks import counts, lengths, positions
 from operators.grid import Grid
-
-Floats = NDArray[np.float64]
+from pnp_runtime.arrays import Doubles
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,7 +34,7 @@ class Geometry(ABC):
         """Whether the rays come from a point."""
 
     @abstractmethod
-    def vectors(self) -> Floats:
+    def vectors(self) -> Doubles:
         """(view, 4, xyz): the source (or a parallel ray's direction), detector centre, column step and row step."""
 
     @property
@@ -48,7 +47,7 @@ class Geometry(ABC):
 class CircularGeometry(Geometry):
     """A detector that turns about the z axis."""
 
-    angles: Floats
+    angles: Doubles
     pixel_size: tuple[float, ...]  # (row, column) pitch at the detector
     center: float  # the column on which the axis falls
     center_row: float  # the row on which the plane z = 0 falls
@@ -68,15 +67,15 @@ class CircularGeometry(Geometry):
         """A length at the detector over the same length at the axis."""
         return 1.0
 
-    def column_positions(self) -> Floats:
+    def column_positions(self) -> Doubles:
         """Each column's distance from the axis's image, in mm at the detector."""
         return (np.arange(self.detector_shape[1]) - self.center) * self.pixel_size[1]
 
-    def row_positions(self) -> Floats:
+    def row_positions(self) -> Doubles:
         """Each row's height above the plane z = 0, in mm at the detector."""
         return (np.arange(self.detector_shape[0]) - self.center_row) * self.pixel_size[0]
 
-    def vectors(self) -> Floats:
+    def vectors(self) -> Doubles:
         cos, sin, zero = np.cos(self.angles), np.sin(self.angles), np.zeros(self.views)
         across, up = np.stack([cos, sin, zero], 1), np.stack([zero, zero, zero + 1], 1)
         middle = self.column_positions().mean() * across + self.row_positions().mean() * up
@@ -131,7 +130,7 @@ class DivergentBeam(CircularGeometry):
     def magnification(self) -> float:
         return self.source_to_detector / self.source_to_axis
 
-    def vectors(self) -> Floats:
+    def vectors(self) -> Doubles:
         vectors = super().vectors()
         vectors[:, 1] -= (self.source_to_detector - self.source_to_axis) * vectors[:, 0]
         vectors[:, 0] *= self.source_to_axis
@@ -154,7 +153,7 @@ class ConeBeam(DivergentBeam):
 class VectorGeometry(Geometry):
     """A source and a detector placed freely for each view: helical scans, tilted detectors, laminography."""
 
-    table: Floats
+    table: Doubles
     point_source: bool
 
     @property
@@ -165,7 +164,7 @@ class VectorGeometry(Geometry):
     def divergent(self) -> bool:
         return self.point_source
 
-    def vectors(self) -> Floats:
+    def vectors(self) -> Doubles:
         return self.table.copy()
 
 
@@ -264,7 +263,7 @@ def _circle(
     }
 
 
-def _angles(given: ArrayLike, check_angles: bool) -> Floats:
+def _angles(given: ArrayLike, check_angles: bool) -> Doubles:
     angles = np.atleast_1d(np.asarray(given)).astype(np.float64)
     if angles.ndim != 1 or not angles.size:
         raise ValueError(f"angles must hold one number for each view, but its shape is {angles.shape}.")

@@ -12,7 +12,6 @@ from operators.absorption import Absorption
 from operators.geometry import (
     CircularGeometry,
     FanBeam,
-    Floats,
     Geometry,
     cone_beam,
     fan_beam,
@@ -22,7 +21,7 @@ from operators.geometry import (
 from operators.grid import Grid
 from operators.linear import Operator
 from pnp_runtime import extras
-from pnp_runtime.arrays import Array
+from pnp_runtime.arrays import Array, Doubles
 
 AstraGeometry = dict[str, Any]
 POINT_SOURCE = {"parallel": False, "parallel3d": False, "fanflat": True, "cone": True}  # each also with "_vec"
@@ -104,7 +103,7 @@ def astra_scan(geometry: Geometry) -> AstraGeometry:
     return {"type": kind, "DetectorRowCount": rows, "DetectorColCount": columns, "Vectors": vectors}
 
 
-def astra_scan_2d(geometry: Geometry, vectors: Floats) -> AstraGeometry:
+def astra_scan_2d(geometry: Geometry, vectors: Doubles) -> AstraGeometry:
     """ASTRA's 2D projection geometry for one row, from `vectors` that are laid out as the geometry's own."""
     kind = "fanflat_vec" if geometry.divergent else "parallel_vec"
     return {"type": kind, "DetectorCount": geometry.detector_shape[1], "Vectors": vectors[:, :3, :2].reshape(-1, 6)}

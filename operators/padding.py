@@ -11,10 +11,11 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from operators.fbp.coverage import ray_weights
-from operators.geometry import CircularGeometry, FanBeam, Floats, Geometry
+from operators.geometry import CircularGeometry, FanBeam, Geometry
 from operators.grid import Grid
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
+from pnp_runtime.arrays import Doubles
 
 VIEWS = 120  # at least this many are looked at
 FAINT = 0.02  # of the strongest signal; anything weaker counts as air
@@ -51,7 +52,7 @@ def covering_grid(A: Operator, y: Any) -> Grid:
     return Grid((grid.shape + added.sum(1)).tolist(), grid.voxel_size, (grid.offset + shift).tolist())
 
 
-def _wider(A: Operator, data: torch.Tensor, views: np.ndarray, vectors: Floats, box: Floats) -> Floats:
+def _wider(A: Operator, data: torch.Tensor, views: np.ndarray, vectors: Doubles, box: Doubles) -> Doubles:
     """(y and x, low and high): how far the object reaches beyond the box, in mm."""
     geometry, (rows, columns) = A.geometry, A.geometry.detector_shape
     width = max(1, columns // 128)
@@ -82,7 +83,9 @@ def _wider(A: Operator, data: torch.Tensor, views: np.ndarray, vectors: Floats, 
     return wanted
 
 
-def _taller(geometry: Geometry, grid: Grid, data: torch.Tensor, vectors: Floats, ends: Floats, radius: float) -> Floats:
+def _taller(
+    geometry: Geometry, grid: Grid, data: torch.Tensor, vectors: Doubles, ends: Doubles, radius: float
+) -> Doubles:
     """(low, high): how far the rays that cross the object run beyond the slices' `ends`, in mm."""
     (rows, columns), height = geometry.detector_shape, grid.voxel_size[0]
     if isinstance(geometry, CircularGeometry) and geometry.planar:
@@ -105,7 +108,7 @@ def _taller(geometry: Geometry, grid: Grid, data: torch.Tensor, vectors: Floats,
     return wanted
 
 
-def _signal(data: torch.Tensor, bin_shape: tuple[int, int]) -> Floats:
+def _signal(data: torch.Tensor, bin_shape: tuple[int, int]) -> Doubles:
     """(view, row, column) of bins: the size of the mean in each, or 0 where it may be only noise or air."""
     means = avg_pool2d(data, bin_shape, ceil_mode=True).abs().amax(0)
     steps = data[..., :: max(1, data.shape[-2] // 8), :].diff().abs()
@@ -114,13 +117,13 @@ def _signal(data: torch.Tensor, bin_shape: tuple[int, int]) -> Floats:
     return (means * (means > max(FAINT * peak, min(5 * noise, peak / 2)))).cpu().numpy().astype(np.float64)
 
 
-def _outermost(signal: Floats, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _outermost(signal: Doubles, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each view, the inner pixel of the first and of the last bin that hold some signal."""
     first, last = (signal > 0).argmax(1), signal.shape[1] - 1 - (signal[:, ::-1] > 0).argmax(1)
     return np.minimum(first * width + width - 1, count - 1), last * width
 
 
-def _rays(geometry: Geometry, vectors: Floats, row: Any, column: Any) -> tuple[Floats, Floats]:
+def _rays(geometry: Geometry, vectors: Doubles, row: Any, column: Any) -> tuple[Doubles, Doubles]:
     """A point on the ray through one pixel of each view, and its direction, of unit length in the xy plane."""
     beam, middle, across, up = vectors.swapaxes(0, 1)
     rows, columns = geometry.detector_shape

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from operators.geometry import CircularGeometry, DivergentBeam, Floats
+from operators.geometry import CircularGeometry, DivergentBeam
 from operators.grid import Grid
+from pnp_runtime.arrays import Doubles
 
 
 class PlaneRays(NamedTuple):
@@ -23,10 +24,10 @@ class PlaneRays(NamedTuple):
     The offset grows towards higher columns, and the larger of |per_x| and |per_y| is 1.
     """
 
-    per_x: Floats
-    per_y: Floats
-    constant: Floats
-    length: Floats  # mm
+    per_x: Doubles
+    per_y: Doubles
+    constant: Doubles
+    length: Doubles  # mm
 
 
 def plane_rays(geometry: CircularGeometry, grid: Grid) -> PlaneRays:
@@ -43,7 +44,7 @@ def plane_rays(geometry: CircularGeometry, grid: Grid) -> PlaneRays:
     return PlaneRays(size_x * cos / width, size_y * sin / width, constant / width, size_x * size_y / width)
 
 
-def secants(geometry: DivergentBeam) -> Floats:
+def secants(geometry: DivergentBeam) -> Doubles:
     """(row, column): a cone-beam ray's length over that of its shadow on the xy plane."""
     in_plane = np.hypot(geometry.column_positions(), geometry.source_to_detector)
     return np.hypot(1, geometry.row_positions()[:, None] / in_plane)

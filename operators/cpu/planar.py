@@ -12,9 +12,10 @@ from operators.cpu.planar_backward import TILE, backproject_tiles
 from operators.cpu.planar_forward import BUNDLE, project
 from operators.cpu.planar_layout import lay_out, padded_width, sources
 from operators.cpu.planar_taps import PAD
-from operators.geometry import CircularGeometry, DivergentBeam, Floats
+from operators.geometry import CircularGeometry, DivergentBeam
 from operators.grid import Grid
 from operators.rays import plane_rays
+from pnp_runtime.arrays import Doubles
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES
 
@@ -83,7 +84,7 @@ def _backproject(
     projections: torch.Tensor,
     scale: np.ndarray,
     grid: Grid,
-    maps: Floats,
+    maps: Doubles,
     half_widths: np.ndarray | None,
     fan: bool,
 ) -> torch.Tensor:
@@ -104,7 +105,7 @@ def _sinograms(shape: tuple[int, ...]) -> tuple[np.ndarray, int]:
     return (np.arange(batch)[:, None] * views * rows + np.arange(rows)).ravel() * columns, rows * columns
 
 
-def _column_maps(geometry: CircularGeometry, grid: Grid) -> Floats:
+def _column_maps(geometry: CircularGeometry, grid: Grid) -> Doubles:
     """(view, 7): voxel (iy, ix) falls on the column `(m0 ix + m1 iy + m2) / (m3 ix + m4 iy + m5)`.
 
     The denominator is its depth over that of the axis. At unit depth no ray is more than m6 columns from a voxel that

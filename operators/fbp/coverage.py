@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from operators.geometry import CircularGeometry, DivergentBeam, Floats
+from operators.geometry import CircularGeometry, DivergentBeam
+from pnp_runtime.arrays import Doubles
 
 SAME_ANGLE = 2e-5  # radians; repeats that went through float32 still match
 WIDEST_BRIDGE = np.deg2rad(30)  # the views beside a wider gap would streak more than they fill it
@@ -10,7 +11,7 @@ FEATHER = np.deg2rad(30)  # over which the ends of a short scan fade
 CENTRED = 1.5  # pixels; an axis this near the middle leaves too narrow a band of unpaired columns to fade into
 
 
-def ray_weights(geometry: CircularGeometry) -> Floats:
+def ray_weights(geometry: CircularGeometry) -> Doubles:
     """(view, column) or (view, 1), in radians. Over the rays through any point that is always seen, they sum to pi."""
     near, far = np.sort(_half_widths(geometry))
     centred = far - near <= 2 * CENTRED * geometry.pixel_size[1]
@@ -36,7 +37,7 @@ def ray_weights(geometry: CircularGeometry) -> Floats:
     return covered[:, None] * own / (own + opposite) * np.pi / min(arc, np.pi)
 
 
-def _cover(angles: Floats, period: float, bridge: float) -> tuple[Floats, float, float]:
+def _cover(angles: Doubles, period: float, bridge: float) -> tuple[Doubles, float, float]:
     """The angle that each view covers, and the start and length of the arc that they cover together.
 
     Neighbours share each gap, but for one that stands out and is wider than `bridge`: there the arc ends.
@@ -56,17 +57,17 @@ def _cover(angles: Floats, period: float, bridge: float) -> tuple[Floats, float,
     return ((gaps + np.roll(gaps, 1)) / 2 / np.bincount(direction))[direction], start, arc
 
 
-def _half_widths(geometry: CircularGeometry) -> Floats:
+def _half_widths(geometry: CircularGeometry) -> Doubles:
     """From the axis's image to the detector's left and right edges, in mm."""
     return geometry.column_positions()[[0, -1]] * [-1, 1] + geometry.pixel_size[1] / 2
 
 
-def _column_trust(geometry: CircularGeometry, across: Floats) -> Floats:
+def _column_trust(geometry: CircularGeometry, across: Doubles) -> Doubles:
     left, right = _half_widths(geometry)
     feather = np.clip(2 * min(left, right), geometry.pixel_size[1], max((left + right) / 4, geometry.pixel_size[1]))
     return _fade(across + left, left + right, feather)
 
 
-def _fade(position: Floats, length: float, feather: float) -> Floats:
+def _fade(position: Doubles, length: float, feather: float) -> Doubles:
     """0 outside (0, length), rising smoothly to 1 at `feather` inside either end."""
     return np.sin(np.pi / 2 * np.clip(np.minimum(position, length - position) / feather, 0, 1)) ** 2

@@ -8,11 +8,12 @@ from scipy.fft import next_fast_len
 
 from operators.fbp.interpolation import column_reach
 from operators.fbp.truncation import shadows
-from operators.geometry import CircularGeometry, Floats
+from operators.geometry import CircularGeometry
 from operators.grid import Grid
+from pnp_runtime.arrays import Doubles
 
 # Of the frequency in cycles per pixel, 0 to 1/2.
-WINDOWS: dict[str, Callable[[Floats], Floats]] = {
+WINDOWS: dict[str, Callable[[Doubles], Doubles]] = {
     "ramp": np.ones_like,
     "shepp-logan": np.sinc,
     "cosine": lambda frequency: np.cos(np.pi * frequency),
@@ -21,12 +22,12 @@ WINDOWS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-def ramp(lags: Floats) -> Floats:
+def ramp(lags: Doubles) -> Doubles:
     """The band-limited |frequency| filter. Sampled in space, not in frequency, it leaves no offset in the image."""
     return np.where(lags == 0, 0.25, -(lags % 2) / (np.pi * np.maximum(np.abs(lags), 1)) ** 2)
 
 
-def hilbert(lags: Floats) -> Floats:
+def hilbert(lags: Doubles) -> Doubles:
     """What is left of the ramp filter for rows that are already differentiated, at the pixels' right edges.
 
     Sampled at their centres, it would ring far from every boundary.
@@ -42,7 +43,7 @@ class RowFilter:
 
     def __init__(
         self,
-        kernel: Callable[[Floats], Floats],
+        kernel: Callable[[Doubles], Doubles],
         window: str,
         geometry: CircularGeometry,
         grid: Grid,
@@ -76,15 +77,15 @@ class RowFilter:
         return filtered.addmm_(ends, self._tails).unflatten(0, rows.shape[:-1])
 
 
-def _valid(taps: Floats, rows: Floats) -> Floats:
+def _valid(taps: Doubles, rows: Doubles) -> Doubles:
     """Each of `rows` convolved with `taps`, where all of it meets them."""
     length = next_fast_len(len(taps), real=True)
     return np.fft.irfft(np.fft.rfft(taps, length) * np.fft.rfft(rows, length), length)[:, rows.shape[1] - 1 : len(taps)]
 
 
 def _windowed(
-    kernel: Callable[[Floats], Floats], window: Callable[[Floats], Floats], voxel: float, lags: np.ndarray
-) -> Floats:
+    kernel: Callable[[Doubles], Doubles], window: Callable[[Doubles], Doubles], voxel: float, lags: np.ndarray
+) -> Doubles:
     """`kernel` at `lags`, windowed, and with a pixel's aperture widened to that of a voxel `voxel` pixels wide."""
     length = next_fast_len(4 * int(np.abs(lags).max()), real=True)
     frequency = np.arange(length // 2 + 1, dtype=np.float64) / length

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from operators.fbp.interpolation import grid_radius
-from operators.geometry import CircularGeometry, ConeBeam, FanBeam, Floats
+from operators.geometry import CircularGeometry, ConeBeam, FanBeam
 from operators.grid import Grid
+from pnp_runtime.arrays import Doubles
 
 SAME_HEIGHT = 1.25  # up to this many rows to a cone-beam slice, the backprojection's interpolation skips none
 
@@ -54,8 +55,8 @@ class Rows:
 
 
 def _cone_rows(
-    geometry: ConeBeam, grid: Grid, slices: Floats, origin: float, step: float
-) -> tuple[Floats, tuple[int, int]]:
+    geometry: ConeBeam, grid: Grid, slices: Doubles, origin: float, step: float
+) -> tuple[Doubles, tuple[int, int]]:
     """Those of the rows `origin + k * step` that the slices are seen in, and how many more lie off each end."""
     edges = np.array([-0.5, geometry.detector_shape[0] - 0.5])
     nearness = min(grid_radius(grid) / geometry.source_to_axis, 0.9)
@@ -71,7 +72,7 @@ def _cone_rows(
     return origin + step * np.arange(first, last + 1), (below, above)
 
 
-def _overlaps(at: Floats, width: float, count: int) -> list[tuple[np.ndarray, Floats]]:
+def _overlaps(at: Doubles, width: float, count: int) -> list[tuple[np.ndarray, Doubles]]:
     """The taps (index, weight) of a mean over `width` rows about each of `at`, as far as the detector reaches."""
     index = np.floor(at - width / 2 + 0.5 + 1e-4).astype(np.int64) + np.arange(int(min(width, 2 * count)) + 2)[:, None]
     index -= np.minimum(index[0], 0)

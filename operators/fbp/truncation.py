@@ -7,14 +7,15 @@ fall towards that end. The shadow is blended from a few fixed ones, so that thos
 import numpy as np
 import torch
 
-from operators.geometry import CircularGeometry, Floats
+from operators.geometry import CircularGeometry
+from pnp_runtime.arrays import Doubles
 
 STEP, SHADOWS = 1.8, 9  # the ratio of one shadow's length to the next, and their number
 LONGEST = 2.7  # of the field of view's radius
 SECTORS, SECTOR_VIEWS = 16, 24  # at most so many sectors of the circle, of at least so many views, get their own fit
 
 
-def shadows(geometry: CircularGeometry) -> Floats:
+def shadows(geometry: CircularGeometry) -> Doubles:
     """(left and right, shadow, columns beyond the end), from the longest down, each starting at 1."""
     edge, longest = _edges(geometry)
     edge, lengths = edge[:, None, None], longest / STEP ** np.arange(SHADOWS)[:, None]
@@ -47,7 +48,7 @@ def fit_shadows(geometry: CircularGeometry, probes: torch.Tensor) -> torch.Tenso
     return (1 - (place[..., None] - torch.arange(SHADOWS, device=place.device)).abs()).clamp(min=0)
 
 
-def _edges(geometry: CircularGeometry) -> tuple[Floats, float]:
+def _edges(geometry: CircularGeometry) -> tuple[Doubles, float]:
     """How many columns each end is from the axis, and the length of the longest shadow."""
     count = geometry.detector_shape[1]
     edge = np.clip([geometry.center, count - 1 - geometry.center], 1, count)

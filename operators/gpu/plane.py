@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from operators.geometry import CircularGeometry, DivergentBeam, Floats
+from operators.geometry import CircularGeometry, DivergentBeam
 from operators.grid import Grid
 from operators.rays import plane_rays
+from pnp_runtime.arrays import Doubles
 
 SPARE_RAYS = 8  # the kernels read, and give no weight, up to a view and this many rays past the last
 
@@ -24,7 +25,7 @@ class Plane:
     grid: Grid
     device: torch.device
 
-    def upload(self, table: Floats) -> torch.Tensor:
+    def upload(self, table: Doubles) -> torch.Tensor:
         """`table` as float32 on the device, without waiting for the work that is queued there."""
         values = torch.from_numpy(table.astype(np.float32, order="C"))
         return values.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else values
@@ -64,12 +65,12 @@ class Plane:
         across = self._along(geometry.angles) * geometry.magnification / geometry.pixel_size[1]
         return self.upload(np.stack([across + geometry.center * depths, depths], 1))
 
-    def depths(self) -> Floats:
+    def depths(self) -> Doubles:
         """(view, 3): what takes (x, y, 1) to the depth along the central ray, which is 1 at the axis."""
         distance = self.geometry.source_to_axis if isinstance(self.geometry, DivergentBeam) else np.inf
         return self._along(self.geometry.angles + np.pi / 2) / distance + [0, 0, 1]
 
-    def _along(self, angles: Floats) -> Floats:
+    def _along(self, angles: Doubles) -> Doubles:
         """(view, 3): what takes (x, y, 1) to mm from the axis in the directions `angles`."""
         (_, size_y, size_x), (_, offset_y, offset_x) = self.grid.voxel_size, self.grid.offset
         return np.outer(np.cos(angles), [size_x, 0, offset_x]) + np.outer(np.sin(angles), [0, size_y, offset_y])

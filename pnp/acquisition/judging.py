@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.scan import Frames, Scan
+from pnp_runtime.arrays import Doubles
 
-Floats = NDArray[np.float64]
 SEAM = 5  # views on each side of the point where a scan closes
 
 
@@ -85,10 +85,10 @@ def turns_backwards(scan: Scan, notes: list[str]) -> bool:
     return False
 
 
-def _transmission(scan: Scan, views: NDArray[np.intp], rows: slice, *most: int) -> Floats:
+def _transmission(scan: Scan, views: NDArray[np.intp], rows: slice, *most: int) -> Doubles:
     """Some views over the flat, without bright spots, averaged over steps and binned to at most (rows, columns)."""
 
-    def read(frames: Frames, index: NDArray[np.intp] | slice) -> Floats:
+    def read(frames: Frames, index: NDArray[np.intp] | slice) -> Doubles:
         values = np.nan_to_num(np.asarray(frames[index, ..., rows, :], np.float64), posinf=0, neginf=0)
         values = values.mean(1) if values.ndim == 4 else values
         left, right = np.roll(values, 1, -1), np.roll(values, -1, -1)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from pnp_runtime.arrays import Floats
 
 DARKEST_AIR = 0.05  # as a line integral
 FEWEST_COLUMNS = 3

@@ -16,14 +16,14 @@ from pnp.grating.frames import Stepping, phase_sign, stepping
 from pnp.grating.oneshot import OneShot, survey_one_shot
 from pnp.grating.retrieval import retrieve
 from pnp.grating.unwrapping import phase_per_slope, unwrap
+from pnp.noise import noise_scale
 from pnp.preprocess import repair
 from pnp.preprocess.center import find_center
-from pnp.preprocess.noise import noise_scale
 from pnp.preprocess.region import Region, detector_region
 from pnp.preprocess.rings import remove_stripes
 from pnp.scan import Measurements, Scan
+from pnp_runtime.arrays import Floats
 
-Floats = NDArray[np.float32]
 Sinograms = dict[str, tuple[Floats, Floats]]  # by signal: values, NaN where unknown, and their variance
 
 CONVINCING = 0.15  # the share of the phase that the absorption's slope must explain to be its guide

@@ -11,9 +11,8 @@ from pnp.preprocess import repair
 from pnp.preprocess.references import LARGEST_COUNT, dead_pixels, mean_frame, stuck_pixels
 from pnp.preprocess.region import Region
 from pnp.scan import Frames
+from pnp_runtime.arrays import Floats
 from pnp_runtime.threads import run_tasks
-
-Floats = NDArray[np.float32]
 
 BRIDGE = 2  # a dead row is filled from live ones up to this far away
 HALO = repair.SPOT_ROWS + BRIDGE  # the rows on each side that correction looks at

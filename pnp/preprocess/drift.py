@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from operators.geometry import Floats
+from pnp_runtime.arrays import Doubles
 
 STRIPS = (5, 12, 25, 50)  # the width over a strip's; the widest strip that holds only air is used
 AS_BRIGHT = 0.02  # a beam this near to the flats' needs no further proof that nothing stands in it
 
 
-def beam_drift(sinogram: NDArray[Any]) -> Floats | None:
+def beam_drift(sinogram: NDArray[Any]) -> Doubles | None:
     """What the beam's changes add to each view of (view, column) line integrals in order of time; None without air."""
     sides = [air for edge_first in (sinogram, sinogram[:, ::-1]) if (air := _air(edge_first)) is not None]
     if not sides:
@@ -31,7 +31,7 @@ def beam_drift(sinogram: NDArray[Any]) -> Floats | None:
     return fft.idct(np.where(np.abs(spectrum) > 4 * noise, spectrum, 0), norm="ortho")
 
 
-def _air(sinogram: NDArray[Any]) -> tuple[Floats, float] | None:
+def _air(sinogram: NDArray[Any]) -> tuple[Doubles, float] | None:
     """The level in the first columns, NaN in views where the object reaches them, and its noise.
 
     Air is level across the strip however bright the beam is. An object thickens towards the axis.

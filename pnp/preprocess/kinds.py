@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.config.correction import Kind
+from pnp.noise import noise_scale
 from pnp.preprocess.counts import Source
-from pnp.preprocess.noise import noise_scale
 from pnp.preprocess.references import plausible
 from pnp.preprocess.region import Region
 from pnp.scan import Scan

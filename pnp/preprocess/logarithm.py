@@ -7,9 +7,8 @@ from scipy.special import factorial
 
 from pnp.preprocess import repair
 from pnp.preprocess.counts import Counts
+from pnp_runtime.arrays import Floats
 from pnp_runtime.kernels import cached
-
-Floats = NDArray[np.float32]
 
 FEW_PHOTONS = 4  # above this mean, log(count + 1/2) is right within 0.005
 STEPS = 16  # entries of the table below, for each photon

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from operators.geometry import Floats
 from pnp.preprocess.region import around_circle, full_circle
+from pnp_runtime.arrays import Doubles
 
 MAX_PAIRS = 200
 MIN_OVERLAP = 0.03  # the least share of the columns that must have a mirror image
@@ -18,15 +18,15 @@ MIN_RAYS = 200  # with an opposite; fewer can favour either direction by chance
 @dataclass(frozen=True)
 class Sinogram:
     samples: NDArray[Any]  # (view, column)
-    angles: Floats  # ascending
+    angles: Doubles  # ascending
     focal: float | None  # from a point source to the detector, in columns
     differential: bool
 
-    def fan_angles(self, center: float) -> Floats:
+    def fan_angles(self, center: float) -> Doubles:
         """Of rays evenly spread about `center`. Among those, moving the axis is a plain shift, as in parallel beam."""
         return (np.arange(self.samples.shape[1]) - center) / self.focal if self.focal else np.zeros(1)
 
-    def parallel(self, angles: Floats, center: float) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    def parallel(self, angles: Doubles, center: float) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Parallel views at these angles, and where they were measured."""
         views, columns = self.samples.shape
         fan, start = self.fan_angles(center), self.angles[0] - 1e-6
@@ -61,7 +61,7 @@ class Sinogram:
         return float(center + self.focal * np.tan((position - center) / self.focal) if self.focal else position)
 
 
-def misfits_by_direction(samples: Floats, angles: Floats, focal: float) -> tuple[float, float]:
+def misfits_by_direction(samples: Doubles, angles: Doubles, focal: float) -> tuple[float, float]:
     """How far opposite rays of a (view, column) fan differ, with these angles and with them negated.
 
     Each is a share of the rays' variance over the views, and is 1 where too few rays were measured twice.
@@ -80,7 +80,7 @@ def misfits_by_direction(samples: Floats, angles: Floats, focal: float) -> tuple
 
 
 def _misfit(
-    first: Floats, second: Floats, here: NDArray[Any], there: NDArray[Any], twice_axis: int
+    first: Doubles, second: Doubles, here: NDArray[Any], there: NDArray[Any], twice_axis: int
 ) -> tuple[float, int]:
     """The misfit about one axis, and how many rays it rests on. Each column's mean, and so any stripe, is left out."""
     shared = shared_columns(twice_axis, first.shape[1])
@@ -96,14 +96,14 @@ def shared_columns(twice_axis: int, columns: int) -> NDArray[np.intp]:
     return np.arange(max(twice_axis - columns + 1, 0), min(twice_axis + 1, columns))
 
 
-def overlap(columns: int) -> Floats:
+def overlap(columns: int) -> Doubles:
     """For an axis at each half column, the share of the columns that have a mirror image."""
     return 1 - np.abs(np.arange(2 * columns - 1) - (columns - 1)) / columns
 
 
 def mirror_match(
     first: NDArray[Any], second: NDArray[Any], here: NDArray[Any], there: NDArray[Any], blur: float, differential: bool
-) -> Floats:
+) -> Doubles:
     """For an axis at each half column, how well the slopes of two sets of views mirror each other: 1 at best.
 
     `here` and `there` say where the two were measured. The result is 0 where too few columns overlap.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-Floats = NDArray[np.float32]
+from pnp_runtime.arrays import Floats
 
 LARGEST_COUNT = 1e15  # anything larger is a marker or damage, and its square would overflow
 UNLIT = 0.005  # of the beam in the row's brightest part

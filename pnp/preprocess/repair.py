@@ -6,10 +6,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from pnp_runtime.arrays import Floats
 from pnp_runtime.kernels import cached
 from pnp_runtime.threads import run_tasks
-
-Floats = NDArray[np.float32]
 
 SPOT_ROWS = 3  # a bright feature that goes on for this many more rows is part of the object
 SPOT_COLUMNS = 4  # or for this many more columns

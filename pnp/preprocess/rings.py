@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.preprocess.references import across_columns
+from pnp_runtime.arrays import Floats
 from pnp_runtime.threads import run_tasks
-
-Floats = NDArray[np.float32]
 
 SECTORS = 12  # ranges of angle that must agree on a stripe
 WINDOW = 15  # columns; stripes up to half as wide are found

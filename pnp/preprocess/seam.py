@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, special
 
-from operators.geometry import Floats
+from pnp_runtime.arrays import Doubles
 
 GROUPS = 16  # of views on each side of the seam, for each band of frequencies
 RADII = np.array([0.5, 1, 2, 4])  # of the object, over the half-width of the window about the axis
@@ -30,11 +30,11 @@ class Seam(NamedTuple):
 class _Band(NamedTuple):
     frequencies: slice
     views: NDArray[Any]  # (2 x group, column): the last views, then the first
-    coupling: Floats  # (group, group): the inverse covariance between the two sides
+    coupling: Doubles  # (group, group): the inverse covariance between the two sides
     phase_error: float  # radians that no number of photons removes
 
 
-def seam_center(views: NDArray[Any], angles: Floats, guess: float, sign: int) -> Seam:
+def seam_center(views: NDArray[Any], angles: Doubles, guess: float, sign: int) -> Seam:
     """Refine `guess` on parallel (view, column) data in order of angle. Opposite rays differ by the factor `sign`."""
     columns = views.shape[1]
     size = fft.next_fast_len(2 * columns, real=True)
@@ -79,7 +79,7 @@ def _spectra(views: NDArray[Any], center: float, size: int) -> NDArray[Any]:
     return fft.rfft((views - float(np.average(views.mean(0), weights=window))) * window.astype(np.float32), size)
 
 
-def _fit(views: NDArray[Any], angles: Floats, frequencies: slice, size: int, center: float) -> _Band:
+def _fit(views: NDArray[Any], angles: Doubles, frequencies: slice, size: int, center: float) -> _Band:
     half = min(center, views.shape[1] - 1 - center) + 0.5
     harmonic = 2 * np.pi * frequencies.stop / size * half  # the fastest variation with angle at the window's edge
     step = np.ptp(angles) / (len(angles) - 1)

@@ -9,12 +9,12 @@ from scipy import ndimage
 
 from operators.geometry import ConeBeam, FanBeam
 from pnp.config.correction import CorrectionOptions
+from pnp.noise import noise_scale
 from pnp.preprocess.center import find_center
 from pnp.preprocess.counts import Source, correct_counts, normalise
 from pnp.preprocess.drift import beam_drift
 from pnp.preprocess.kinds import identify
 from pnp.preprocess.logarithm import line_integrals
-from pnp.preprocess.noise import noise_scale
 from pnp.preprocess.references import plausible
 from pnp.preprocess.region import Region, detector_region
 from pnp.preprocess.rings import repair_columns

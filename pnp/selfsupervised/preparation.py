@@ -7,7 +7,8 @@ import numpy as np
 from pnp.grating.frames import Stepping
 from pnp.preprocess import repair
 from pnp.preprocess.counts import Counts, Source, correct_counts
-from pnp.selfsupervised.projections import Floats, Pre
+from pnp.selfsupervised.projections import Pre
+from pnp_runtime.arrays import Floats
 
 
 def read_counts(source: Source, rows: range) -> tuple[Floats, Floats]:

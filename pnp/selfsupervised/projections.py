@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from denoisers import registry
 from denoisers.base import Denoiser
@@ -15,11 +14,11 @@ from denoisers.stabilised import Stabilised
 from pnp.config.selfsupervised import SelfSupervisedOptions
 from pnp.files.output import atomic, check_output
 from pnp.preprocess.region import Region
+from pnp_runtime.arrays import Floats
 
 BANDS, BAND = 6, 64  # the sample is so many bands of so many rows, spread over the detector
 SAMPLES = 2**26  # the most in it; beyond that each band keeps a run of views
 
-Floats = NDArray[np.float32]
 # From rows to their flat-corrected frames, (series, view, row, column), and the flats, (series, 1, row, column).
 Read = Callable[[range], tuple[Floats, Floats]]
 

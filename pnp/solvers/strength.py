@@ -8,7 +8,7 @@ import torch
 from operators.geometry import CircularGeometry
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
-from pnp.preprocess.noise import noise_scale
+from pnp.noise import noise_scale
 from pnp.solvers.weighting import OUTLIER
 
 DENSE = 0.7  # views for each voxel across the grid, from which on a scan counts as fully sampled

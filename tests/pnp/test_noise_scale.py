@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from pnp.preprocess.noise import noise_scale
+from pnp.noise import noise_scale
 from tests.pnp.preprocess.scans import HALF, OBJECTS, parallel, project
 
 SPARSE = np.arange(45) * 4.0

@@ -34,6 +34,8 @@ class Denoiser(torch.nn.Module, ABC):
     halo: int | None = None
     alignment: int = 1
 
+    memory: int = 620  # bytes for each pixel that it is given at once, at its peak; by default, what the U-net takes
+
     guidance: Guidance | None = None  # if set, a solver calls `denoise_as_prior` in place of `denoise`
 
     @abstractmethod

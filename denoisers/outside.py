@@ -22,7 +22,7 @@ class _Outside(Denoiser):
     def __init__(self, inner: Callable[..., Any]) -> None:
         super().__init__()
         self.inner = inner
-        for name in ("averagedness", "halo", "alignment"):
+        for name in ("averagedness", "halo", "alignment", "memory"):
             setattr(self, name, getattr(inner, name, getattr(self, name)))
 
 

@@ -26,6 +26,7 @@ class TotalVariation(Denoiser):
     """The prox of isotropic total variation, to the accuracy that `steps` gives."""
 
     averagedness = 0.5  # the exact prox's; with the default steps the result is about 0.001 sigma from that
+    memory = 50
 
     def __init__(self, weight: float = 0.8, steps: int = 150) -> None:
         super().__init__()

@@ -61,7 +61,7 @@ def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str
     voxels = math.prod(shape)
     noise = float(estimate_noise(middle.fbp_slice)[0])
     bright = np.quantile(np.abs(ndimage.uniform_filter(middle.fbp_slice, 5)), 0.99)
-    room = memory.room(config.memory, choose_device(config.device))
+    room = memory.budget(config.memory, choose_device(config.device))
     peak = memory.overhead() + Costs(scan, region, config).peak(slices, room)
 
     start = time.perf_counter()

@@ -30,6 +30,7 @@ class BM3D(Denoiser):
 
     halo = 2 * (WINDOW + PATCH)  # in each stage, a group's candidates span a window and a patch
     alignment = STEP
+    memory = 60
 
     def __init__(self, spectrum: ArrayLike | torch.Tensor | None = None) -> None:
         super().__init__()

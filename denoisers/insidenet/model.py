@@ -80,6 +80,7 @@ class NonexpansiveINSIDEnet(INSIDEnet):
     name = "insidenet"
     averagedness = LAYERS / (LAYERS + 1)
     halo = 96
+    memory = 35
     first_thresholds = (0.13, 0.013, 0.006, 0.003)
 
     def __init__(self) -> None:
@@ -134,6 +135,7 @@ class GatedINSIDEnet(INSIDEnet):
 
     name = "insidenet-gated"
     halo = 128
+    memory = 55
     first_thresholds = (1.5, 0.5, 0.3, 0.2)
 
     def layers(self) -> list[Layers]:

@@ -15,7 +15,7 @@ from pnp.files.frames import picked
 from pnp.images.stack import Stack
 from pnp.images.writing import check_target, write_stack
 from pnp.streaming import memory
-from pnp.streaming.denoising import denoise_slices, largest_tile, tiled
+from pnp.streaming.denoising import denoise_slices, largest_tile, tiled_memory
 from pnp.streaming.workers import write_behind
 from pnp.streaming.workspace import resumable, stamps
 
@@ -28,9 +28,9 @@ def denoise_stack(stack: Stack, output: Path, options: DenoisingOptions, overwri
     denoiser, chosen = registry.denoiser(options.denoiser, weights=options.weights), choose_device(options.device)
     if denoiser.domain != "image":
         raise ValueError(f"{options.denoiser} is for projections; use it through pnp reconstruct --pre.")
-    (count, height, width), room = stack.slices.shape, memory.room(options.memory, chosen)
-    memory.require(tiled(options.denoiser, denoiser, height * width), room, options.memory)
-    tile = largest_tile(options.denoiser, denoiser, height * width, room)
+    (count, height, width), budget = stack.slices.shape, memory.budget(options.memory, chosen)
+    memory.require(tiled_memory(denoiser, height * width), budget, options.memory)
+    tile = largest_tile(denoiser, height * width, budget)
     sample = hashlib.sha256(stack.slices[count // 2].tobytes()).hexdigest()  # a file may hold several
     stored = options.model_dump(include=set(DenoiserOptions.model_fields))  # so that it repeats on any machine
     identity = stored | {"the input": [stamps([*stack.paths, options.weights]), count, sample]}

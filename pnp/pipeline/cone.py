@@ -13,7 +13,7 @@ import torch
 from operators.geometry import CircularGeometry
 from operators.grid import Grid
 from operators.linear import Operator
-from pnp.pipeline.costs import Costs
+from pnp.pipeline.costs import AS_PRIOR, Costs, denoising
 from pnp.pipeline.job import LOOKED_AT, Job, Slab, cover_from_some_views
 from pnp.pipeline.tally import Tally
 from pnp.solvers import weighting
@@ -21,7 +21,6 @@ from pnp.solvers.least_squares import LeastSquares
 from pnp.solvers.prior import Prior
 from pnp.solvers.run import Result
 from pnp.streaming.blocked import FOR_SAMPLE, FOR_VOXEL, Blocked, blocked, fdk, slab_thickness
-from pnp.streaming.denoising import AS_PRIOR, denoising
 from pnp.streaming.disk import DiskArray, blocks, within
 from pnp.streaming.memory import unfragmented
 from pnp.streaming.paged import Pager

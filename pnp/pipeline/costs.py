@@ -16,7 +16,7 @@ from pnp.preprocess.region import Region
 from pnp.preprocess.survey import BAND
 from pnp.scan import Scan
 from pnp.selfsupervised import projections
-from pnp.streaming.denoising import AS_PRIOR, SMALLEST, denoising, tiled
+from pnp.streaming.denoising import SMALLEST, tiled_memory
 from pnp.streaming.memory import require
 from pnp.streaming.reading import row_bytes
 
@@ -27,6 +27,13 @@ PASS = 2**22  # the most pixels of small slices that a prior takes at once
 PRE_HALO = 128  # rows; the most that a denoiser declares
 ENOUGH = {"fbp": 2**27, "solver": 2**23}  # voxels; thicker slabs are no faster, and a kill would lose more
 TURNS = 4  # slabs for each worker, so that all finish at about the same time
+FOR_PIXEL = {"insidenet": 35, "insidenet-gated": 55, "tv": 50, "bm3d": 60}
+AS_PRIOR = FOR_PIXEL | {"insidenet": 90}
+
+
+def denoising(name: str | None, pixels: int, costs: dict[str, int] = FOR_PIXEL) -> int:
+    """The bytes that the denoiser of that name takes for so many pixels at once."""
+    return 0 if name is None else costs.get(name, Denoiser.memory) * pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +135,7 @@ class Costs:
     @property
     def after(self) -> int:
         """For --post."""
-        return 0 if self.post is None else tiled(str(self.config.post), self.post, self.voxels, self.tile)
+        return 0 if self.post is None else tiled_memory(self.post, self.voxels, self.tile)
 
     def _frame(self, rows: int) -> int:
         return min((rows + 2 * self.halo) * len(self.region.columns), TILE**2)

@@ -69,9 +69,9 @@ class Run:
         prior, post = denoisers_of(config)
         pre = pre_denoiser(config) if config.pre else None
         region = detector_region(scan, config)
-        costs, room = Costs(scan, region, config, post), memory.room(config.memory, pool.device)
+        costs, room = Costs(scan, region, config, post), memory.budget(config.memory, pool.device)
         if post is not None:
-            costs = replace(costs, tile=largest_tile(str(config.post), post, costs.voxels, pool.room(0) // 3))
+            costs = replace(costs, tile=largest_tile(post, costs.voxels, pool.budget(0) // 3))
         costs.check(costs.settling(), room)
 
         remote = isinstance(pool, Cluster)
@@ -108,7 +108,7 @@ class Run:
             self.progress("slices", count, len(job.slices))
 
         if left := job.slices[space.done.get("slices", 0) :]:
-            slabs = self._slabs(left, self.pool.room(0 if durable else sink.nbytes))
+            slabs = self._slabs(left, self.pool.budget(0 if durable else sink.nbytes))
             self.progress("slices", len(job.slices) - len(left), len(job.slices))
             write_behind(store, slabs)
         return preview[0], self._tally()

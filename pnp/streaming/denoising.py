@@ -1,4 +1,4 @@
-"""Denoise slices as they stream by, in tiles that fit. The memory that each denoiser takes is from measured peaks."""
+"""Denoise slices as they stream by, in tiles that fit."""
 
 from collections.abc import Iterator
 
@@ -11,10 +11,7 @@ from denoisers.tiling import TILE, denoise_tiled
 from pnp.scan import Frames
 from pnp_runtime.arrays import as_tensor
 
-FOR_PIXEL = {"insidenet": 35, "insidenet-gated": 55, "tv": 50, "bm3d": 60}  # bytes, in one pass
-AS_PRIOR = FOR_PIXEL | {"insidenet": 90}
-OTHERS = 620  # as for the U-net
-WHOLE_SLICE = 32  # for its copies, and for estimating its noise
+WHOLE_SLICE = 32  # bytes a pixel, for its copies, and for estimating its noise
 SMALLEST = 256  # a tile's side
 
 
@@ -32,21 +29,17 @@ def denoise_slices(
         yield from torch.where(valid, clean, slab).numpy()
 
 
-def denoising(name: str | None, pixels: int, costs: dict[str, int] = FOR_PIXEL) -> int:
-    """The bytes that the denoiser of that name takes for so many pixels at once."""
-    return 0 if name is None else costs.get(name, OTHERS) * pixels
-
-
-def tiled(name: str, denoiser: Denoiser, area: int, tile: int = SMALLEST) -> int:
+def tiled_memory(denoiser: Denoiser, area: int, tile: int = SMALLEST) -> int:
     """The bytes for slices of this area, as `denoise_slices` groups or cuts them."""
     at_once = _together(area, tile) * area
     in_pass = at_once if denoiser.halo is None else min(at_once, (tile + 2 * denoiser.halo) ** 2)
-    return WHOLE_SLICE * at_once + denoising(name, in_pass)
+    return WHOLE_SLICE * at_once + denoiser.memory * in_pass
 
 
-def largest_tile(name: str, denoiser: Denoiser, area: int, room: int) -> int:
+def largest_tile(denoiser: Denoiser, area: int, budget: int) -> int:
     """The side of the largest tile that fits, or else of the smallest."""
-    return next((side for side in range(TILE, SMALLEST, -128) if tiled(name, denoiser, area, side) <= room), SMALLEST)
+    sides = range(TILE, SMALLEST, -128)
+    return next((side for side in sides if tiled_memory(denoiser, area, side) <= budget), SMALLEST)
 
 
 def _together(area: int, tile: int) -> int:

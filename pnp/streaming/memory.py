@@ -19,7 +19,7 @@ _CGROUPS = (  # the controller, its folder, and the names of its limit, its use 
 )
 
 
-def room(memory: int | None, device: torch.device, taken: int = 0) -> int:
+def budget(memory: int | None, device: torch.device, taken: int = 0) -> int:
     """The bytes left for arrays, besides those `taken`, if the process stays within `memory` or within what is free."""
     release()
     left = (SHARE * free_memory() if memory is None else memory - overhead()) - taken
@@ -27,7 +27,7 @@ def room(memory: int | None, device: torch.device, taken: int = 0) -> int:
 
 
 def require(needed: int, left: int, memory: int | None, way_out: str = "") -> None:
-    """Refuse work whose smallest step needs more than the room that is `left` of `memory`."""
+    """Refuse work whose smallest step needs more than the budget that is `left` of `memory`."""
     if needed > left:
         total = math.ceil((needed + (memory - left if memory else overhead())) / 1e8) * 1e8
         limit = f"--memory {size_text(memory)}" if memory else "is free"

@@ -1,5 +1,6 @@
 """Where tasks run: in this process, or on a Dask cluster. Either way their results come in order."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +22,7 @@ Outcome = TypeVar("Outcome")
 Task = Callable[[Shared, Item, torch.device], Outcome]
 
 PATIENCE = 15  # seconds to wait for a scheduler's answer
+WATCH = 2  # seconds between two looks at whether a cluster has workers
 BELOW_PAUSE = 0.75  # of its memory limit; at 0.8 a Dask worker pauses
 
 
@@ -32,9 +34,9 @@ class Here:
     def __init__(self, options: ResourceOptions) -> None:
         self.options, self.device = options, choose_device(options.device)
 
-    def room(self, taken: int) -> int:
+    def budget(self, taken: int) -> int:
         """The bytes that one task may use, if this process is yet to take so many for itself."""
-        return memory.room(self.options.memory, self.device, taken)
+        return memory.budget(self.options.memory, self.device, taken)
 
     def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
         for item in items:
@@ -50,14 +52,15 @@ class Cluster(Here):
         super().__init__(options.model_copy(update={"device": "cpu"}) if on_cpu else options)
         self._client = client
         self._remote = ResourceOptions(device=options.device, threads=options.threads, memory=options.memory)
-        client.wait_for_workers(1)
+        self._await_workers()
 
     @property
     def count(self) -> int:  # type: ignore[override]
         return max(sum(self._client.nthreads().values()), 1)
 
-    def room(self, taken: int) -> int:
-        return int(min(self._client.run(_room_on_worker, self._remote).values()))
+    def budget(self, taken: int) -> int:
+        self._await_workers()
+        return int(min(self._client.run(_budget_on_worker, self._remote).values()))
 
     def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
         from distributed import KilledWorker
@@ -69,11 +72,26 @@ class Cluster(Here):
             for number, item in enumerate(items):
                 running.append(self._client.submit(_on_worker, sent, item, self._remote, pure=False, priority=-number))
                 while len(running) > 2 * self.count:  # finished slabs wait in the workers' memory
-                    yield running.popleft().result()
+                    yield self._result(running.popleft())
             while running:
-                yield running.popleft().result()
+                yield self._result(running.popleft())
         except KilledWorker as error:
             raise OSError("Every worker that took one of the slabs died; give --memory below their limit.") from error
+
+    def _result(self, future: Any) -> Any:
+        while not future.done():
+            try:
+                future.exception(WATCH)
+            except TimeoutError:
+                self._await_workers()
+        return future.result()
+
+    def _await_workers(self) -> None:
+        """A batch system may take hours to start them, so this waits, and says so."""
+        if not self._client.nthreads():
+            message = "The Dask scheduler at %s has no workers. Waiting for one; Ctrl-C stops the run."
+            logging.getLogger("pnp").warning(message, self.options.scheduler)
+            self._client.wait_for_workers(1)
 
 
 @contextmanager
@@ -112,10 +130,10 @@ def _connect(address: str) -> Any:
         raise OSError(f"No Dask scheduler answers at {address}; check --scheduler.") from None
 
 
-def _room_on_worker(options: ResourceOptions, dask_worker: Any) -> int:
+def _budget_on_worker(options: ResourceOptions, dask_worker: Any) -> int:
     limit = dask_worker.memory_manager.memory_limit
-    budget = options.memory or (int(BELOW_PAUSE * limit) if limit else None)
-    return int(memory.room(budget, choose_device(options.device)) // dask_worker.state.nthreads)
+    allowed = options.memory or (int(BELOW_PAUSE * limit) if limit else None)
+    return int(memory.budget(allowed, choose_device(options.device)) // dask_worker.state.nthreads)
 
 
 def _on_worker(task: Callable[[Item, torch.device], Outcome], item: Item, options: ResourceOptions) -> Outcome:

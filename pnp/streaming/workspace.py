@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pnp import __version__
-from pnp.storage.errors import blame, listed
+from pnp.storage.errors import listed
 from pnp.storage.formats import FORMAT_VERSION
 from pnp.streaming.disk import DiskArray
 from pnp.streaming.memory import size_text
@@ -30,6 +30,7 @@ class Workspace:
     folder: Path
     identity: dict[str, Any] | None = None  # all that the result depends on
     done: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, dict[str, int]] = field(default_factory=dict)  # for each entry of `done`, its files' sizes
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = "<f4") -> DiskArray:
         """The array of that name, as far as it was written before."""
@@ -48,12 +49,36 @@ class Workspace:
 
     def record(self, written: list[DiskArray], **progress: Any) -> None:
         """Note progress, once the arrays that hold it are safe."""
+        sizes = {each.path.name: each.path.stat().st_size for each in written}
+        files = self.files | dict.fromkeys(progress, sizes)
         if self.identity is not None:
             for array in written:
                 array.sync()
-            journal = {"identity": self.identity, "done": self.done | progress}
+            journal = {"identity": self.identity, "done": self.done | progress, "files": files}
             replace_file(self.folder / JOURNAL, json.dumps(journal).encode())
-        self.done |= progress
+        self.done, self.files = self.done | progress, files
+
+    def journal(self) -> dict[str, Any]:
+        """What an earlier run recorded. Empty if that, or a file that it relies on, was deleted or cut short."""
+        with suppress(FileNotFoundError, json.JSONDecodeError):
+            journal = json.loads((self.folder / JOURNAL).read_bytes())
+            sizes = [each for files in journal.get("files", {}).values() for each in files.items()]
+            if all((self.folder / name).stat().st_size >= size for name, size in sizes):
+                return dict(journal)
+        return {}
+
+    def take_up(self) -> None:
+        """Go on from the journal if it is this run's, or else empty the folder."""
+        self.folder.mkdir(exist_ok=True)
+        if (journal := self.journal()) and journal["identity"] == self.identity:
+            self.done, self.files = journal["done"], journal["files"]
+            return
+        self.end()
+        for stale in self.folder.iterdir():
+            if stale.is_dir():
+                shutil.rmtree(stale)
+            elif stale.name != LOCK:
+                stale.unlink()
 
     def end(self) -> None:
         """From here on there is nothing to resume."""
@@ -87,8 +112,15 @@ def resumable(output: Path, identity: dict[str, Any], overwrite: bool) -> Iterat
     except filelock.Timeout:
         raise ValueError(f"Another run is writing {output}; wait for it, or choose another name.") from None
     with lock:
-        space = Workspace(folder, json.loads(json.dumps(identity | {"version": [__version__, FORMAT_VERSION]})))
-        _take_up(space, output, overwrite)
+        space = Workspace(folder, now := json.loads(json.dumps(identity | {"version": [__version__, FORMAT_VERSION]})))
+        before = space.journal().get("identity", now)
+        if before != now and not overwrite:
+            changed = sorted(key for key in before | now if before.get(key) != now.get(key))
+            raise ValueError(
+                f"An unfinished run of {output} can't be resumed, because these changed: {listed(changed)}. "
+                "Restore them, or pass --overwrite to start again."
+            )
+        space.take_up()
         try:
             yield space
         except OSError as error:
@@ -99,24 +131,3 @@ def resumable(output: Path, identity: dict[str, Any], overwrite: bool) -> Iterat
         finally:
             if not (folder / JOURNAL).exists():
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-def _take_up(space: Workspace, output: Path, overwrite: bool) -> None:
-    """Go on from the journal if it is this run's, or else empty the folder."""
-    if (path := space.folder / JOURNAL).exists() and space.identity is not None:
-        with blame(path):
-            journal = json.loads(path.read_bytes())
-            before, now = journal["identity"], space.identity
-        if before == now:
-            space.done = journal["done"]
-            return
-        if not overwrite:
-            changed = sorted(key for key in before | now if before.get(key) != now.get(key))
-            raise ValueError(
-                f"An unfinished run of {output} can't be resumed, because these changed: {listed(changed)}. "
-                "Restore them, or pass --overwrite to start again."
-            )
-        path.unlink()
-    for stale in space.folder.iterdir():
-        if stale.name != LOCK:
-            stale.unlink()

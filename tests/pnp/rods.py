@@ -31,9 +31,9 @@ def rods(kind="parallel", rows=22, views=48, scale=1.0, seed=0):
     )
 
 
-def cramp(monkeypatch, room=300_000):
+def cramp(monkeypatch, budget=300_000):
     """Leave each task so little that it gets the thinnest slabs and several blocks."""
-    monkeypatch.setattr(Here, "room", lambda *_: room)
+    monkeypatch.setattr(Here, "budget", lambda *_: budget)
     monkeypatch.setattr(Costs, "check", lambda *_: None)
 
 

@@ -29,6 +29,6 @@ def test_slabs_are_sized_to_the_cards_memory(monkeypatch):
     costs = Costs(rods(), detector_region(rods(), config), config)
     for free in (4e8, 1.1e9, 8e10):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 8e10))
-        sizes.append(costs.thickness(range(22), memory.room(config.memory, torch.device("cuda"))))
+        sizes.append(costs.thickness(range(22), memory.budget(config.memory, torch.device("cuda"))))
         assert costs.slab(range(min(sizes[-1], 22))) < free
     assert sizes[0] == 4 < sizes[1] < 22 <= sizes[2]

@@ -33,7 +33,7 @@ def test_compressed_frames_are_read_once_and_others_a_few_rows_at_a_time(write, 
     stored, expected = scan.projections, pnp.reconstruct(scan, config).volume
     watched = LazyFrames(stored.shape, stored.dtype, lambda box: boxes.append(box) or stored.read(box))
     cramp(monkeypatch, 1_200_000)
-    monkeypatch.setattr(memory, "room", lambda *_: 1_200_000)
+    monkeypatch.setattr(memory, "budget", lambda *_: 1_200_000)
     assert_same(pnp.reconstruct(replace(scan, projections=watched), config).volume, expected)
     heights = [box[1].stop - box[1].start for box in boxes if box[0] == slice(0, 48, 1)]
     assert heights == [40] if packed else max(heights) < 40

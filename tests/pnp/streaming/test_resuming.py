@@ -87,6 +87,16 @@ def test_a_run_whose_disk_fills_up_says_so_and_resumes():
     np.testing.assert_array_equal(np.load("out.npy"), expected)
 
 
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 20)])
+@pytest.mark.parametrize(("beam", "name"), [("parallel", "volume"), ("parallel", "journal.json"), ("cone", "values")])
+def test_a_run_whose_scratch_was_damaged_starts_again(damage, beam, name):
+    with pytest.raises(KeyboardInterrupt):
+        pnp.reconstruct_to("out.npy", rods(beam), FBP, progress=stop_at(5))
+    damage(f".out.npy.partial/{name}")
+    pnp.reconstruct_to("out.npy", rods(beam), FBP)
+    np.testing.assert_array_equal(np.load("out.npy"), pnp.reconstruct(rods(beam), FBP).volume)
+
+
 def test_free_disk_space_is_checked_first(monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=100_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)

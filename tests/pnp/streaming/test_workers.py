@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import socket
@@ -38,6 +39,16 @@ def test_a_cluster_gives_the_volume_of_one_process_though_a_worker_is_killed(clu
     result, alone = pnp.reconstruct_to(tmp_path / "out.npy", scan, config, progress=progress), pnp.Config(**TV)
     assert steps == list(range(0, 33, 4)) and result.config == alone
     assert_same(np.load(tmp_path / "out.npy"), pnp.reconstruct(scan, alone).volume)
+
+
+@pytest.mark.slow
+def test_a_scheduler_without_workers_is_named_and_waited_for(monkeypatch):
+    said, options = [], {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=50, **options) as empty:
+        monkeypatch.setattr(logging.getLogger("pnp"), "handle", lambda line: (said.append(line), empty.scale(1)))
+        result = pnp.reconstruct(rods(rows=2), pnp.Config(method="fbp", scheduler=empty.scheduler_address))
+        assert [f"{empty.scheduler_address} has no workers" in each.getMessage() for each in said] == [True]
+    assert_same(result.volume, pnp.reconstruct(rods(rows=2), pnp.Config(method="fbp")).volume)
 
 
 def test_an_address_without_a_scheduler_is_named(monkeypatch):

@@ -1,7 +1,8 @@
 """What every image denoiser shares: the calling convention, and what it declares about itself."""
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Literal, Protocol
 
 import torch
 
@@ -9,11 +10,33 @@ from denoisers.noise import as_images, estimate_sigma
 from pnp_runtime.arrays import Array, as_tensor, like
 
 
-class Guidance(NamedTuple):
-    """What a denoiser declares about its `denoise_as_prior`."""
+class Guided(Protocol):
+    """A prior whose action at each place is fixed from a guide, before a solver's iterations start.
 
-    averagedness: float | None  # while the guide and its source stay the same
-    broad_stiffness: float = 1.0  # about how much of a broad pattern it removes at most; ADMM steps further where less
+    Volumes are (..., z, y, x). If `coupled`, a slice's result depends on the two adjacent slices, and otherwise on none.
+    """
+
+    broad_stiffness: float  # about how much of a broad pattern it removes at most
+
+    def averagedness(self, coupled: bool) -> float:
+        """Of `denoiser`, while all but the volume stays the same."""
+
+    def traits(
+        self,
+        guide: torch.Tensor,
+        gradient: torch.Tensor,
+        noise: torch.Tensor,
+        sigma: torch.Tensor,
+        facts: torch.Tensor,
+        coupled: bool,
+    ) -> tuple[torch.Tensor, ...]:
+        """What to do where, from the guide, the data term's gradient there, and a sample of that gradient's noise.
+
+        `sigma` is (..., z, 1, 1), and `facts` (..., z, 1, fact).
+        """
+
+    def denoiser(self, strength: float, coupled: bool) -> Callable[..., torch.Tensor]:
+        """A function of the volume, sigma, the guide and the traits."""
 
 
 class Denoiser(torch.nn.Module, ABC):
@@ -36,17 +59,13 @@ class Denoiser(torch.nn.Module, ABC):
 
     memory: int = 620  # bytes for each pixel that it is given at once, at its peak; by default, what the U-net takes
 
-    guidance: Guidance | None = None  # if set, a solver calls `denoise_as_prior` in place of `denoise`
-
     @abstractmethod
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
         """Denoise finite float32 (image, y, x) with a positive sigma of shape (image, 1, 1), on the images' device."""
 
-    def denoise_as_prior(
-        self, images: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor, source: torch.Tensor
-    ) -> torch.Tensor:
-        """As `denoise`, helped by `guide`, an earlier estimate, and by `source`, a noisy image that it goes with."""
-        return self.denoise(images, sigma)
+    def as_prior(self) -> Guided | None:
+        """What a solver applies in place of `denoise`, if anything."""
+        return None
 
     def adapt(self, images: torch.Tensor) -> tuple["Denoiser", torch.Tensor]:
         """What `sigma=None` means for these (image, y, x): the denoiser to apply to them, and each one's sigma."""

@@ -10,7 +10,7 @@ import torch
 
 from denoisers.base import Denoiser
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = Path(__file__).parent / "weights"
 MAX_BYTES = 2**28  # a hundred times a checkpoint of the largest network
 
@@ -35,18 +35,28 @@ class Network(Denoiser):
         tensors, header = read_tensors(path)
         if header.get("denoiser") != cls.name:
             raise ValueError(f"{path} holds weights for {header.get('denoiser')!r}, not for {cls.name!r}.")
+        try:
+            network = cls.holding(tensors)
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged: {error}.") from None
+        network.recipe = header.get("recipe", {})
+        return network
+
+    @classmethod
+    def holding(cls, tensors: dict[str, torch.Tensor]) -> Self:
+        """The network with these weights, of any release."""
         with torch.random.fork_rng(devices=[]):  # the random start is overwritten; leave the user's sequence alone
             network = cls()
-            network.make_room_for(tensors)
+            tensors = network.prepared_for(tensors)
         shapes = {key: value.shape for key, value in network.state_dict().items()}
         if shapes != {key: value.shape for key, value in tensors.items() if value.isfinite().all()}:
-            raise ValueError(f"{path} is damaged: its tensors are not finite or are not those of {cls.name!r}.")
+            raise ValueError(f"its tensors are not finite or are not those of {cls.name!r}")
         network.load_state_dict(tensors)
-        network.recipe = header.get("recipe", {})
         return network.requires_grad_(False).eval()
 
-    def make_room_for(self, tensors: dict[str, torch.Tensor]) -> None:
-        """Add any optional part that a file's tensors hold."""
+    def prepared_for(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """A file's tensors in today's form. The network takes on any shape that they call for."""
+        return tensors
 
     def save(self, path: str | Path) -> None:
         """Write the weights and their recipe as safetensors."""

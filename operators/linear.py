@@ -22,6 +22,7 @@ class Operator(ABC):
 
     geometry: Geometry
     grid: Grid
+    differential: bool = False  # whether it gives the derivative of line integrals along the rows
 
     @abstractmethod
     def forward(self, volume: torch.Tensor) -> torch.Tensor: ...

@@ -14,7 +14,6 @@ from operators.fbp.coverage import ray_weights
 from operators.geometry import CircularGeometry, FanBeam, Geometry
 from operators.grid import Grid
 from operators.linear import Operator
-from operators.phase import DifferentialPhase
 from pnp_runtime.arrays import Doubles
 
 VIEWS = 120  # at least this many are looked at
@@ -66,7 +65,7 @@ def _wider(A: Operator, data: torch.Tensor, views: np.ndarray, vectors: Doubles,
     for sign, end, column in zip((-1, 1), (0, -1), _outermost(signal, width, columns), strict=True):
         # Where the detector cuts the object off, the edge's share of the peak gives its radius, were it a disc.
         share = signal[:, end] / np.maximum(signal.max(1), 1e-30)
-        ratio = 1.6 if isinstance(A, DifferentialPhase) else np.minimum(1.15 / np.sqrt(1.001 - share**2), 2)
+        ratio = 1.6 if A.differential else np.minimum(1.15 / np.sqrt(1.001 - share**2), 2)
         column = column + sign * (share > 0) * trusted[:, end] * (ratio - 1) * reach
         seen = signal.any(1)
         point, direction = _rays(geometry, vectors[seen], (rows - 1) / 2, column[seen])

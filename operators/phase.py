@@ -18,6 +18,7 @@ class DifferentialPhase(Operator):
     """
 
     geometry: CircularGeometry
+    differential = True
 
     def __init__(
         self, geometry: Geometry, grid: Grid | None = None, sensitivity: float = 1.0, backend: str = "auto"

@@ -35,9 +35,9 @@ from .simulation.dose import thin as thin
 from .simulation.head import head as head
 from .simulation.head import head_scan as head_scan
 from .simulation.scanner import simulate as simulate
-from .solvers.run import Result as Result
-from .solvers.solve import admm as admm
-from .solvers.solve import pgd as pgd
+from .solvers.public import admm as admm
+from .solvers.public import pgd as pgd
+from .solvers.solve import Result as Result
 from .training.loop import train as train
 
 __version__: str

@@ -1,14 +1,17 @@
 """One scale of INSIDEnet: ten layers of transform, shrinkage and inverse transform on every patch."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 
 from denoisers.insidenet import patches
+
+CPU_CHUNK, GPU_CHUNK = 2**19, 2**22  # pixels in one pass over a stack of images
 
 
 class Layers(NamedTuple):
@@ -60,6 +63,21 @@ class Level(NamedTuple):
 
 
 Stage = Callable[[Level], torch.Tensor]  # what one scale takes out of its images
+
+
+def stages_for(layers: list[Layers], *inputs: torch.Tensor) -> list[Stage]:
+    """Fused, unless a gradient is wanted for the layers or for one of the inputs."""
+    tracked = torch.is_grad_enabled() and any(each.requires_grad for each in (*inputs, layers[0].matrices))
+    return [partial(removed if tracked else removed_fused, each.to(inputs[0].device)) for each in layers]
+
+
+def in_chunks(function: Callable[..., Any], *stacks: torch.Tensor) -> Any:
+    """`function(*stacks)`, a few images at a time. It gives a stack, or a list of them."""
+    count = max(1, (CPU_CHUNK if stacks[0].is_cpu else GPU_CHUNK) // stacks[0][0].numel())
+    results = [function(*parts) for parts in zip(*(each.split(count) for each in stacks), strict=True)]
+    if len(results) == 1:
+        return results[0]
+    return list(map(torch.cat, zip(*results, strict=True))) if isinstance(results[0], list) else torch.cat(results)
 
 
 def removed(layers: Layers, level: Level) -> torch.Tensor:

@@ -30,6 +30,14 @@ def haar(device: torch.device) -> torch.Tensor:
     return basis
 
 
+def shifted_haar(device: torch.device) -> torch.Tensor:
+    """The Haar wavelets, a pixel over."""
+    return haar(device).unflatten(1, (SIZE, SIZE)).roll((1, 1), (1, 2)).flatten(1)
+
+
+BASES = {"cosines": cosines, "haar": haar, "shifted haar": shifted_haar}
+
+
 def folded(transforms: torch.Tensor, thresholds: torch.Tensor) -> torch.Tensor:
     """For each scale, the `matrices` of its `Layers`."""
     into, back = (transforms / thresholds[..., None]).mT, transforms * thresholds[..., None]

@@ -20,6 +20,8 @@ class DataOptions(Options):
     """Simulated pairs: varied textures in white and CT noise, or one signal of a grating scan of breast phantoms."""
     images: int = Field(default=2048, ge=1, le=100_000, title="COUNT")
     """How many slices are simulated to train on."""
+    pictures: Path | None = Field(default=None, title="FOLDER")
+    """Clean grey PNG files, which are mixed with the general data when training through the solver."""
     simulation: SimulationOrFile = Field(default_factory=Simulation, title="FILE")
     """The phantom and scanner for phase and absorption data, as for `pnp simulate`."""
     noisy: Path | None = Field(default=None, title="IMAGES")

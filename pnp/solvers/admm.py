@@ -1,32 +1,47 @@
 """Plug-and-play ADMM, in its Douglas-Rachford form. docs/solvers.md says why it converges."""
 
-from collections.abc import Iterator
-from itertools import count
+from dataclasses import dataclass
+from math import isqrt
+from typing import Any, NamedTuple
 
 import torch
 
+from pnp.solvers.arrays import Large
+from pnp.solvers.method import Method
 from pnp.solvers.momentum import Momentum
-from pnp.solvers.prior import Prior
-from pnp.solvers.term import DataTerm, Penalty
-
-EASED = 50  # iterations in which the penalty may be lower on broad patterns. It has no say in the fixed point.
+from pnp.solvers.problem import Penalty
 
 
-def firm_share(averagedness: float | None) -> float:
-    """How far to move towards the denoised image so that the move is firmly nonexpansive, as ADMM's proof needs."""
-    return 1.0 if averagedness is None else min(1.0, 1 / (2 * averagedness))
+class State(NamedTuple):
+    point: Large  # the image plus the scaled dual variable
+    estimate: Large  # the point, denoised
+    fit: Any  # the last prox's result
+    momentum: Momentum
+    residual: torch.Tensor
+    applications: int = 0
 
 
-def admm_steps(term: DataTerm, prior: Prior) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """For each iteration, the estimate and the root mean square of its fixed-point residual."""
-    share = firm_share(prior.averagedness)
-    point, estimate = term.start, prior.first(term.start)  # the point is the image plus the scaled dual variable
-    overrelaxation = 1.5 if term.sluggish else 1.3  # more only makes a quick solve oscillate
-    momentum = Momentum(term, prior)
-    for iteration in count():
-        penalty = Penalty(1 / share, prior.broad_stiffness if term.sluggish and iteration < EASED else 1)
-        image = torch.lerp(point, estimate, share)
-        residual = term.prox(image, estimate - point, penalty) - image
-        point = momentum(torch.add(point, residual, alpha=overrelaxation), residual)
-        estimate = prior(point)
-        yield estimate, term.rms(residual)
+@dataclass(frozen=True, eq=False)
+class ADMM(Method):
+    @property
+    def penalty(self) -> Penalty:
+        """A move of 1 / weight towards the denoised image is firmly nonexpansive, as the proof needs."""
+        weight = max(1.0, 2 * (self.prior.averagedness or 0))
+        return Penalty(weight, self.prior.broad_stiffness if self.problem.ill_conditioned else 1)
+
+    def start(self, image: Large, gradient: Large) -> State:
+        point = image - self.problem.damped(gradient, Penalty(1.0))
+        momentum = Momentum.at_rest(point, self.problem)
+        return State(point, self.prior(point), self.problem.fit_at(image, gradient), momentum, momentum.size)
+
+    def step(self, state: State) -> State:
+        problem, penalty, pull = self.problem, self.penalty, state.estimate - state.point
+        steps = problem.inner_steps + isqrt(state.momentum.count // 32)  # so that the prox's errors have a finite sum
+        image = state.point + pull * (1 / penalty.weight)
+        fit = problem.prox(state.fit, image, pull, penalty, steps)
+        residual = fit.image - image
+        relaxation = 1.5 if problem.ill_conditioned else 1.3  # more only makes a quick solve oscillate
+        point, momentum = state.momentum.pushed(
+            state.point + relaxation * residual, residual, problem, self.prior.sigma
+        )
+        return State(point, self.prior(point), fit, momentum, momentum.size, state.applications + steps)

@@ -1,193 +1,114 @@
 """The data term of a linear operator: f(x) = sum of weight x (A x - y)^2 / 2."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
-from torch.nn.functional import avg_pool2d
 
-from operators.fbp import NoFBP, fbp
-from operators.geometry import CircularGeometry
-from operators.grid import Grid
-from operators.interop import as_operator, in_view_order
 from operators.linear import Operator
-from operators.padding import covering_grid
-from operators.phase import DifferentialPhase
-from operators.slices import slices_to_rows
-from pnp.solvers import strength, weighting
-from pnp.solvers.air import air
+from pnp.solvers import noise, restoration, weighting
+from pnp.solvers.arrays import Large, blockwise, ratio
 from pnp.solvers.preconditioner import Circulant
-from pnp.solvers.term import DataTerm, Penalty, ratio
+from pnp.solvers.problem import Evidence, Penalty, Problem
 
-UNCHECKED = 50  # calls of `prox` that take a fixed number of steps, whatever error that leaves
-MOST_STEPS = 50  # in one call; more than this only chases rounding
-FIRST_STEPS = 12  # towards a first estimate where there is no FBP
 POWER_STEPS = 8
 
 
-class LeastSquares(DataTerm):
-    """`weights` are inverse variances up to one factor; `start` is a first volume in place of FBP's.
+class Fit(NamedTuple):
+    """An image and f's gradient there; the last search direction, and the Hessian times it."""
 
-    The estimate lives on `grid`. By default that is `A.grid`, grown to wherever `y` shows that the object goes on.
-    """
+    image: Large
+    gradient: Large
+    direction: Large
+    product: Large
 
-    def __init__(self, A: Any, y: Any, weights: Any = None, start: Any = None, grid: Grid | None = None) -> None:
-        asked = as_operator(A)
-        values = asked.as_projections(in_view_order(A, y))
-        self._weights = weighting.checked_weights(None if weights is None else in_view_order(A, weights), values)
-        self._values = values = self._filled(values)
-        self._A = asked
-        with suppress(NotImplementedError):  # an operator from outside stays on its own grid
-            self._A = asked.on(grid or covering_grid(asked, values))
-        self._asked = _window(self._A.grid, asked.grid)
-        self.axes = (-2, -1) if _rows_are_slices(self._A) else (-3, -2, -1)
-        if not self._A.exact_adjoint(values.device):
-            self.doubt = "the operator's transpose is not exact"
 
-        scales, median, unevenness = strength.statistics(values, self._weights, planar=len(self.axes) == 2)
-        self._weights = self._weights.minimum(weighting.OUTLIER * median.transpose(-3, -2))
-        self._broad: torch.Tensor | None = None  # further weights, for the residual smoothed along the row
-        if isinstance(asked, DifferentialPhase):
-            self._broad = self._weights
-            self._weights = weighting.without_grazing_rays(asked, values, self._weights, scales.transpose(-3, -2))
-        self.sluggish = strength.has_wedge(asked) or isinstance(asked, DifferentialPhase)
-        self._calls, self._steps = 0, strength.inner_steps(asked)
-        if strength.has_wedge(asked) and not isinstance(asked, DifferentialPhase):
-            self.air = air(self._A, values, self._weights, scales.transpose(-3, -2))
-        noise = scales * self._calibrate().sqrt()
-        self._last: list[tuple[torch.Tensor, torch.Tensor]] = []  # a search direction, and the Hessian times it
-        try:
-            self._move_to(self._fbp(values))
-        except NoFBP:
-            self._move_to(values.new_zeros(*values.shape[:-3], *self._A.grid.shape))
-            for _ in range(FIRST_STEPS):
-                self._descend(-0.05 * self._x - self._slope, Penalty(0.05))
-        misfit = self._model.inverse(Penalty(1.0))(self._slope.detach())
-        self.roughness, self.detail = self.rms(self.volume(misfit)), _fine_detail(misfit)
-        self.noise = strength.sigma(asked, noise, self.rms(self.volume(self.detail)), unevenness)
-        self._size = self.rms(self._x)
-        if start is not None:
-            first = self._x.clone()
-            first[self._asked] = asked.as_volumes(start).to(first.device)
-            if not first.isfinite().all():
-                raise ValueError("The start holds values that are NaN or infinite.")
-            self._move_to(first)
-        self.start = self._x
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LeastSquares(Problem):
+    """Made by `pnp.solvers.setup.least_squares`."""
 
-    def prox(self, centre: torch.Tensor, pull: torch.Tensor, penalty: Penalty) -> torch.Tensor:
-        residual = self._model.penalised(centre - self._x, penalty) + pull - self._slope
-        for _ in range(self._steps):
-            residual = self._descend(residual, penalty)
-        self._calls += 1
-        # The error is at most |residual| / penalty. Held below a multiple of calls ** -1.1, it has a finite sum.
-        if self._calls > UNCHECKED:
-            allowed = self.noise * (UNCHECKED / self._calls) ** 1.1
-            for _ in range(MOST_STEPS):
-                if not (behind := self.rms(residual) > allowed).any():
-                    break
-                residual = self._descend(residual, penalty, behind)
-        return self._x
+    A: Operator
+    values: Large
+    weights: weighting.Weights
+    signs: torch.Tensor  # (..., view, row, 1): +1 and -1 in turn, in order of angle
+    model: Circulant
 
-    def gradient(self, estimate: torch.Tensor) -> torch.Tensor:
-        self.applications += 1
-        return self._A.T(self._weighted(self._A(estimate) - self._values))
+    def residual(self, estimate: Large) -> Large:
+        return self.values - self.A(estimate)
 
-    def safe_step(self, floor: float) -> Callable[[torch.Tensor], torch.Tensor]:
-        inverse = self._model.inverse(Penalty(floor))
-        random = torch.Generator().manual_seed(0)
-        vector = torch.zeros_like(self._x) + torch.randn(self._x.shape[-2:], generator=random).to(self._x.device)
-        if len(self.axes) == 3:
-            vector *= torch.randn(self._x.shape[-3], 1, 1, generator=random).to(self._x.device)
-        for _ in range(POWER_STEPS):  # for the largest eigenvalue of inverse @ Hessian, which it approaches from below
-            product = self._hessian(vector)
-            following = inverse(product)
+    def gradient(self, estimate: Large) -> Large:
+        return -self.A.T(self.weights.times(self.residual(estimate)))
+
+    def hessian(self, direction: Large) -> Large:
+        return self.A.T(self.weights.times(self.A(direction)))
+
+    def evidence(self, estimate: Large) -> Evidence:
+        return self.evidence_in(self.residual(estimate), estimate)
+
+    def evidence_in(self, residual: Large, estimate: Large) -> Evidence:
+        """Adjacent views see the same object and other noise, so with alternating signs only the noise is left."""
+        weights = self.weights.robust(residual, self.noise)
+        weighted = weights.times(residual)
+        gradient, sample = -self.A.T(weighted), self.A.T(blockwise(torch.mul, weighted, self.signs))
+        sigma = noise.sigma(sample, self.window[1:], self.noise)
+        return Evidence(replace(self, weights=weights), estimate, gradient, sample, sigma)
+
+    def restored(self, estimate: Large) -> Large:
+        found = self.evidence_in(self.weights.without_stripes(self.residual(estimate)), estimate)
+        assert isinstance(found.problem, LeastSquares)
+        proved = blockwise(restoration.proved, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY)
+        direction = self.damped(proved, Penalty(restoration.DAMPING))
+        length = ratio(self.dot(proved, direction), self.dot(direction, found.problem.hessian(direction)))
+        return estimate - length.clamp(max=1) * direction
+
+    def fit_at(self, estimate: Large, gradient: Large) -> Fit:
+        return Fit(estimate, gradient, nothing := 0 * estimate, nothing)
+
+    def prox(self, fit: Fit, centre: Large, pull: Large, penalty: Penalty, steps: int) -> Fit:
+        """By preconditioned conjugate gradients. The last direction of one call serves again in the next."""
+        image, gradient, old, old_product = fit
+        residual = self.model.penalised(centre - image, penalty) + pull - gradient
+        old_pushed = old_product + self.model.penalised(old, penalty)
+        for _ in range(steps):
+            new = self.model.solved(residual, penalty)
+            product = self.hessian(new)
+            pushed = product + self.model.penalised(new, penalty)
+            curvature = self.dot(old, old_pushed)
+            overlap = ratio(self.dot(new, old_pushed), curvature)
+            new, product, pushed = (
+                _plus(each, -overlap, before)
+                for each, before in ((new, old), (product, old_product), (pushed, old_pushed))
+            )
+            lengths = ratio(self.dot(old, residual), curvature), ratio(self.dot(new, residual), self.dot(new, pushed))
+            image = _plus(image, lengths[0], old, lengths[1], new)
+            gradient = _plus(gradient, lengths[0], old_product, lengths[1], product)
+            residual = _plus(residual, -lengths[0], old_pushed, -lengths[1], pushed)
+            old, old_product, old_pushed = new, product, pushed
+        return Fit(image, gradient, old, old_product)
+
+    def damped(self, gradient: Large, penalty: Penalty) -> Large:
+        return self.model.solved(gradient, penalty)
+
+    def safe_step(self, floor: float) -> tuple[Callable[[Large], Large], int]:
+        random, shape = torch.Generator().manual_seed(0), self.start.shape
+        pattern = torch.randn(shape[-2:], generator=random).to(self.start.device)
+        signs = torch.randn(shape[-3] if self.joined else 1, 1, 1, generator=random).to(self.start.device)
+        vector = blockwise(lambda each, sign: torch.zeros_like(each) + sign * pattern, self.start, signs)
+        for _ in range(POWER_STEPS):  # for the largest eigenvalue of damped Hessian, which it approaches from below
+            product = self.hessian(vector)
+            following = self.damped(product, Penalty(floor))
             largest = ratio(self.dot(product, following), self.dot(product, vector))
-            vector = ratio(following, self.rms(following))
+            vector = following * ratio(torch.ones_like(largest), self.rms(following))
         length = 1 / (1.15 * largest).clamp(min=1)
-        return lambda gradient: length * inverse(gradient)
-
-    def size(self) -> torch.Tensor:
-        return self._size.maximum(super().size())
-
-    def volume(self, estimate: torch.Tensor) -> torch.Tensor:
-        return estimate[self._asked]
-
-    # These two are replaced where the arrays are on disk.
-
-    def _filled(self, values: torch.Tensor) -> torch.Tensor:
-        return weighting.filled(values, self._weights)
-
-    def _fbp(self, values: torch.Tensor) -> torch.Tensor:
-        return fbp(self._A, values)
-
-    def _calibrate(self) -> torch.Tensor:
-        """Cap the weights, model the Hessian, and scale both to a diagonal of 1. Gives each problem's scale factor."""
-        A, planar = self._A, len(self.axes) == 2
-        across, whole = ((-1,), (-3, -1)) if planar else ((-2, -1), (-3, -2, -1))
-        most = weighting.MOST * weighting.typical_weights(A, self._values, self._weights, whole)
-        capped = self._weights.minimum(most)
-        # A little off the middle: on the axis, a voxel meets every view at the same place between two pixels.
-        point = tuple(length // 2 + length // step for length, step in zip(A.grid.shape[1:], (40, 17), strict=True))
-        impulses = capped.new_zeros(*capped.shape[:-3], *A.grid.shape)
-        impulses[..., point[0], point[1]] = 1
-        response = A.T(A(impulses).mul_(weighting.typical_weights(A, self._values, capped, across)))
-        self.applications += 1
-        diagonal = response[..., point[0], point[1], None, None]
-        if not planar:
-            diagonal = ratio(diagonal.square().sum(-3, keepdim=True), diagonal.sum(-3, keepdim=True))
-        factor = ratio(torch.ones_like(diagonal), diagonal)
-        self._model = Circulant(response.mul_(factor), (point[0], point[1]))
-        if self._broad is not None:  # what the grazing rays lost. The voxels' error there sums to nothing.
-            lost = self._broad.minimum(most).sub_(capped)
-            self._broad = lost.minimum(weighting.of_smoothed(self._broad)).mul_(factor.transpose(-3, -2))
-        self._weights = capped.mul_(factor.transpose(-3, -2))
-        return factor
-
-    def _hessian(self, direction: torch.Tensor) -> torch.Tensor:
-        self.applications += 1
-        return self._A.T(self._weighted(self._A(direction)))
-
-    def _weighted(self, residual: torch.Tensor) -> torch.Tensor:
-        """It may be overwritten."""
-        if self._broad is None:
-            return residual.mul_(self._weights)
-        return weighting.smoothed(weighting.smoothed(residual).mul_(self._broad)).addcmul_(residual, self._weights)
-
-    def _move_to(self, estimate: torch.Tensor) -> None:
-        self._x, self._slope = estimate, self.gradient(estimate)
-
-    def _descend(self, residual: torch.Tensor, penalty: Penalty, wanted: torch.Tensor | float = 1.0) -> torch.Tensor:
-        """A step of preconditioned conjugate gradients, and the residual after it. Its direction is kept."""
-        direction = self._model.inverse(penalty)(residual)
-        moves = [*self._last, (direction, self._hessian(direction))]
-        before = None
-        for direction, product in moves:
-            pushed = product + self._model.penalised(direction, penalty)
-            if before is not None:
-                overlap = ratio(self.dot(direction, before[2]), self.dot(before[0], before[2]))
-                direction, product, pushed = (
-                    new.addcmul(overlap, old, value=-1)
-                    for new, old in zip((direction, product, pushed), before, strict=True)
-                )
-            length = wanted * ratio(self.dot(direction, residual), self.dot(direction, pushed))
-            self._x, self._slope = self._x.addcmul(length, direction), self._slope.addcmul(length, product)
-            residual, before = residual.addcmul(length, pushed, value=-1), (direction, product, pushed)
-        self._last = [(direction, product)]
-        return residual
+        return lambda gradient: length * self.damped(gradient, Penalty(floor)), POWER_STEPS
 
 
-def _rows_are_slices(A: Operator) -> bool:
-    geometry = A.geometry
-    return isinstance(geometry, CircularGeometry) and geometry.planar and slices_to_rows(geometry, A.grid) is None
+def _plus(first: Large, *terms: Large) -> Large:
+    """`first` plus each factor times the array that follows it, in one pass."""
 
+    def total(first: torch.Tensor, *terms: torch.Tensor) -> torch.Tensor:
+        result = first.addcmul(*terms[:2])
+        return result.addcmul_(*terms[2:]) if terms[2:] else result
 
-def _fine_detail(images: torch.Tensor) -> torch.Tensor:
-    smooth = avg_pool2d(images.flatten(0, -3), 3, stride=1, padding=1, count_include_pad=False)
-    return images - smooth.reshape(images.shape)
-
-
-def _window(outer: Grid, inner: Grid) -> tuple[Any, ...]:
-    """The index of `inner`'s voxels in a volume on `outer`."""
-    firsts = (round((inner.coordinates(a)[0] - outer.coordinates(a)[0]) / outer.voxel_size[a]) for a in range(3))
-    return (..., *(slice(first, first + count) for first, count in zip(firsts, inner.shape, strict=True)))
+    return blockwise(total, first, *terms)

@@ -1,26 +1,32 @@
 """Nesterov's momentum, restarted when it stops helping and leashed so that it cannot break a convergence proof."""
 
+from typing import NamedTuple
+
 import torch
 
-from pnp.solvers.prior import Prior
-from pnp.solvers.term import DataTerm, ratio
+from pnp.solvers.arrays import Large, ratio
+from pnp.solvers.problem import Problem
+from pnp.solvers.tuning import LEASH
 
-LEASH = 100  # in sigmas: what momentum adds in iteration k is at most LEASH / k ** 1.1, so its sum is finite
 
+class Momentum(NamedTuple):
+    previous: Large  # where the last plain iteration ended
+    size: torch.Tensor  # of its residual, for each problem
+    streak: torch.Tensor  # iterations since the last restart
+    count: int = 0  # type: ignore[assignment]  # iterations in all
 
-class Momentum:
-    def __init__(self, term: DataTerm, prior: Prior) -> None:
-        self._term, self._prior, self._previous, self._iteration = term, prior, term.start, 0
-        self._streak = torch.zeros_like(prior.sigma)  # iterations since the last restart
-        self._last_size = torch.zeros_like(prior.sigma)
+    @staticmethod
+    def at_rest(start: Large, problem: Problem) -> "Momentum":
+        zero = problem.pooled(torch.zeros(*start.shape[:-2], 1, 1, device=start.device))
+        return Momentum(start, zero, zero)
 
-    def __call__(self, following: torch.Tensor, residual: torch.Tensor) -> torch.Tensor:
+    def pushed(
+        self, following: Large, residual: Large, problem: Problem, sigma: torch.Tensor
+    ) -> tuple[Large, "Momentum"]:
         """Where the next iteration starts, after the plain one went along `residual` to `following`."""
-        term, prior, move = self._term, self._prior, following - self._previous
-        along, size, length = (
-            prior.pooled(each, torch.mean) for each in (term.dot(residual, move), term.rms(residual), term.rms(move))
+        move, size, count = following - self.previous, problem.rms(residual), self.count + 1
+        streak = torch.where((problem.dot(residual, move) < 0) | (size > 1.02 * self.size), 0, self.streak + 1)
+        longest = ratio(LEASH * problem.pooled(sigma) / count**1.1, problem.rms(move))
+        return following + move * torch.minimum(streak / (streak + 3), longest), Momentum(
+            following, size, streak, count
         )
-        self._streak = torch.where((along < 0) | (size > 1.02 * self._last_size), 0, self._streak + 1)
-        self._previous, self._last_size, self._iteration = following, size, self._iteration + 1
-        longest = ratio(LEASH * prior.sigma / self._iteration**1.1, length)
-        return following.addcmul(torch.minimum(self._streak / (self._streak + 3), longest), move)

@@ -1,79 +1,68 @@
-"""Iterate until each problem has converged, keeping a history and watching for divergence."""
+"""Iterate until each problem has converged, watching for divergence."""
 
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 
-from pnp.solvers.prior import Prior
-from pnp.solvers.term import DataTerm, ratio
-
-CLOSE = 0.02  # in sigmas: by default a problem has converged once its residual is this small, or half if sluggish
-BLOWN_UP = 10  # times the smallest residual so far, or the first estimate's size
+from pnp.solvers.arrays import Large, chosen, ratio
+from pnp.solvers.method import Method
+from pnp.solvers.tuning import BLOWN_UP
 
 
-class Iteration(NamedTuple):
-    """One entry of a solver's history."""
+class Run(NamedTuple):
+    """A stage so far. The small tensors have an entry for each problem."""
 
-    residual: float  # the fixed-point residual over the estimate's size; the largest among the running problems
-    applications: int  # of A^T A so far, set-up included
-    seconds: float  # since the first iteration began
-
-
-@dataclass
-class Result:
-    """What a solver returns, and what its callback sees after each iteration."""
-
-    volume: Any  # an array or a tensor, like the projections
-    sigma: Any  # of the prior, for each independent problem
-    assured: bool  # whether the convergence theorem covers this denoiser and this operator
-    remark: str  # says so, or why not
-    converged: bool = False
-    diverged: bool = False  # then `volume` is the iterate with the smallest residual
-    history: list[Iteration] = field(default_factory=list)
+    state: Any  # the method's
+    kept: Large  # a problem's estimate is final as soon as it meets the tolerance
+    running: torch.Tensor
+    failed: torch.Tensor
+    least: torch.Tensor  # the smallest residual
+    limit: torch.Tensor  # the largest size of a sound estimate
+    worst: float = 0.0  # the largest relative residual in the last iteration
+    more: bool = True
+    diverged: bool = False
+    iterations: int = 0
 
 
-def run(
-    steps: Iterator[tuple[torch.Tensor, torch.Tensor]],
-    term: DataTerm,
-    prior: Prior,
-    iterations: int,
-    tolerance: float | None = None,
-    callback: Callable[[Result], object] | None = None,
-    convert: Callable[[torch.Tensor], Any] = lambda tensor: tensor,
-) -> Result:
-    """Take at most `iterations` of `steps`. A problem's estimate is final as soon as it meets the tolerance."""
-    if iterations < 1 or not (tolerance is None or tolerance >= 0):
-        raise ValueError(f"iterations must be 1 or more and tolerance 0 or more, not {iterations} and {tolerance}.")
-    doubt = term.doubt or ("the denoiser declares no averagedness" if prior.averagedness in (None, 1) else None)
-    remark = f"Convergence is not assured: {doubt}." if doubt else "Convergence is assured."
-    result = Result(None, None, doubt is None, remark)
-    kept, began = term.start, time.perf_counter()
-    running, failed = (torch.full_like(prior.sigma, value, dtype=torch.bool) for value in (True, False))
-    least, limit = (
-        torch.full_like(prior.sigma, torch.inf),
-        BLOWN_UP * (prior.pooled(term.size(), torch.mean) + prior.sigma),
-    )
-    for estimate, own_residual in islice(steps, iterations):
-        residual, size = (prior.pooled(each, torch.mean) for each in (own_residual, term.rms(estimate)))
-        sound = (size <= limit) & (residual <= BLOWN_UP * least + prior.sigma)  # the theorem excuses the warm-up
-        failed = failed | (running & ~sound)
-        kept = torch.where(running & sound & ((residual <= least) | (doubt is None)), estimate, kept)
-        least = torch.where(prior.moving, torch.inf, torch.minimum(least, residual))  # counted from the warm-up's end
-        worst = torch.where(running, ratio(residual, size), 0).max()
-        allowed = CLOSE / (1 + term.sluggish) * prior.sigma if tolerance is None else tolerance * size
-        running = running & sound & ((residual > allowed) | prior.moving)
+def begun(method: Method, image: Large, gradient: Large, running: torch.Tensor) -> Run:
+    problem = method.problem
+    limit = BLOWN_UP * (problem.rms(image).maximum(problem.rms(problem.start)) + problem.pooled(method.prior.sigma))
+    state = method.start(image, gradient)
+    return Run(state, image, running, torch.zeros_like(running), torch.full_like(limit, torch.inf), limit)
 
-        largest, more, diverged = torch.stack([worst, running.any(), failed.any()]).tolist()  # the one wait for a GPU
-        result.history.append(Iteration(largest, term.applications, time.perf_counter() - began))
-        result.converged, result.diverged = not (more or diverged), bool(diverged)
-        result.sigma = convert(prior.sigma.squeeze((-2, -1)))
-        if callback is not None:
-            result.volume = convert(term.volume(kept))
-        if (callback is not None and callback(result) is True) or not more:
-            break
-    result.volume = convert(term.volume(kept).contiguous())
-    return result
+
+def advanced(run: Run, method: Method, close: float, tolerance: float | None) -> Run:
+    """After one more iteration. A problem ends at a residual of `close` sigmas, or of `tolerance` times its size."""
+    problem, state = method.problem, method.step(run.state)
+    residual, size, sigma = state.residual, problem.rms(state.estimate), problem.pooled(method.prior.sigma)
+    sound = (size <= run.limit) & (residual <= BLOWN_UP * run.least + sigma)
+    kept = chosen(run.running & sound & ((residual <= run.least) | (doubt(method) is None)), state.estimate, run.kept)
+    allowed = close / (1 + problem.ill_conditioned) * sigma if tolerance is None else tolerance * size
+    running, failed = run.running & sound & (residual > allowed), run.failed | (run.running & ~sound)
+    worst = torch.where(run.running, ratio(residual, size), 0).max()
+    largest, more, diverged = torch.stack([worst, running.any(), failed.any()]).tolist()  # the one wait for a GPU
+    least = run.least.minimum(residual)
+    return Run(state, kept, running, failed, least, run.limit, largest, bool(more), bool(diverged), run.iterations + 1)
+
+
+def doubt(method: Method) -> str | None:
+    """Why the convergence theorem does not cover this run."""
+    unproved = "the denoiser declares no averagedness" if method.prior.averagedness in (None, 1) else None
+    return method.problem.doubt or unproved
+
+
+def flattened(value: Any, name: str = "run") -> Iterator[tuple[str, Any]]:
+    """The arrays and numbers in nested named tuples, each with its dotted name."""
+    if not hasattr(value, "_fields"):
+        yield name, value
+        return
+    for field, each in zip(value._fields, value, strict=True):
+        yield from flattened(each, f"{name}.{field}")
+
+
+def refilled(like: Any, saved: dict[str, Any], name: str = "run") -> Any:
+    """The inverse of `flattened`."""
+    if not hasattr(like, "_fields"):
+        return saved[name]
+    return type(like)(*(refilled(getattr(like, field), saved, f"{name}.{field}") for field in like._fields))

@@ -1,74 +1,166 @@
-"""The solvers in one call each."""
+"""A whole solve: a few short stages make the guide, and then the solver runs with the prior that it fixes."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, TypedDict, Unpack
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import avg_pool2d, pad
 
-from pnp.solvers.admm import admm_steps
-from pnp.solvers.least_squares import LeastSquares
-from pnp.solvers.pgd import pgd_steps
-from pnp.solvers.prior import Prior
-from pnp.solvers.run import Result, run
-from pnp.solvers.term import DataTerm
-from pnp_runtime.arrays import like
+from denoisers.base import Denoiser
+from pnp.solvers import tuning
+from pnp.solvers.arrays import Large, blockwise
+from pnp.solvers.method import Method
+from pnp.solvers.prior import GUIDED_MEMORY, clamped, fixed_prior
+from pnp.solvers.problem import Problem
+from pnp.solvers.registry import METHODS
+from pnp.solvers.run import advanced, begun, doubt, flattened, refilled
 
-Steps = Callable[[DataTerm, Prior], Iterator[tuple[torch.Tensor, torch.Tensor]]]
-PriorLike = str | Callable[..., Any]
-
-
-class Settings(TypedDict, total=False):
-    """The keywords that both solvers take."""
-
-    nonnegative: bool  # clamp the volume at zero; off, since negative values can be real
-    depth: int  # how many neighbouring slices the prior sees together; 1
-    iterations: int  # at most; 100
-    tolerance: float | None  # of the relative fixed-point residual; by default, a residual far below the noise
-    start: Any  # a first volume in place of FBP's
-    callback: Callable[[Result], object] | None  # called after each iteration; returning True stops the solve
+Saved = dict[str, Any]  # by name, all that changes during a solve: arrays, tensors and JSON values
+EVIDENCE = 2  # what looking at the residual costs, in applications of A^T A, rounded up
 
 
-def admm(
-    A: Any, y: Any, prior: PriorLike = "insidenet", weights: Any = None, strength: float = 1.0, **more: Unpack[Settings]
-) -> Result:
-    """Reconstruct from `y = A(x) + noise` by plug-and-play ADMM.
+class Iteration(NamedTuple):
+    """One entry of a solver's history."""
 
-    `prior` is a denoiser, its name, or any callable `(x, sigma)`. `weights` are the inverse variances of `y`, up to one
-    factor. `strength` multiplies the strength that is chosen from the data. See `Settings` for the keywords.
-    """
-    return _solve(admm_steps, A, y, prior, weights, strength, **more)
+    residual: float  # the fixed-point residual over the estimate's size; the largest among the running problems
+    applications: int  # of A^T A so far, set-up and guides included
+    seconds: float  # since the first guide was begun
 
 
-def pgd(
-    A: Any,
-    y: Any,
-    prior: PriorLike = "insidenet",
-    weights: Any = None,
-    strength: float = 1.0,
-    *,
-    accelerate: bool = True,
-    **more: Unpack[Settings],
-) -> Result:
-    """As `admm`, by proximal gradient descent, with momentum unless `accelerate` is False."""
-    return _solve(partial(pgd_steps, accelerate=accelerate), A, y, prior, weights, strength, **more)
+@dataclass
+class Result:
+    """What a solver returns, and what its callback sees after each iteration."""
+
+    volume: Any  # an array or a tensor, like the projections
+    fixed_point: Any  # the solver's own result, before anything was restored
+    sigma: Any  # of the prior, for each slice
+    assured: bool  # whether the convergence theorem covers this denoiser and this operator
+    remark: str  # says so, or why not
+    converged: bool = False
+    diverged: bool = False  # then `volume` is the iterate with the smallest residual
+    history: list[Iteration] = field(default_factory=list)
 
 
-def _solve(
-    steps: Steps,
-    A: Any,
-    y: Any,
-    denoiser: PriorLike,
-    weights: Any,
-    strength: float,
-    nonnegative: bool = False,
-    depth: int = 1,
-    iterations: int = 100,
-    tolerance: float | None = None,
-    start: Any = None,
+@dataclass(frozen=True)
+class Settings:
+    """See `pnp.admm`."""
+
+    method: str = "admm"
+    strength: float = 1.0
+    nonnegative: bool = False
+    iterations: int = 100
+    tolerance: float | None = None
+    restore: bool | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # the method's own
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"There is no solver {self.method!r}; choose from {', '.join(METHODS)}.")
+        if not 0 < self.strength < math.inf:
+            raise ValueError(f"strength must be positive, not {self.strength}.")
+        if self.iterations < 1 or not (self.tolerance is None or self.tolerance >= 0):
+            found = f"{self.iterations} and {self.tolerance}"
+            raise ValueError(f"iterations must be 1 or more and tolerance 0 or more, not {found}.")
+
+
+class Stage(NamedTuple):
+    """The small tensors have an entry for each problem."""
+
+    guide: Large
+    sigma_before: torch.Tensor  # in the last stage that the problem took part in
+    applications: int  # so far
+    number: int = 0
+
+
+def solve(
+    problem: Problem,
+    denoiser: Denoiser,
+    settings: Settings,
     callback: Callable[[Result], object] | None = None,
+    checkpoint: Callable[[Saved], Saved] | None = None,
+    resume: Saved | None = None,
+    start: Large | None = None,
 ) -> Result:
-    with torch.set_grad_enabled(torch.is_grad_enabled() and getattr(y, "requires_grad", False)):
-        term = LeastSquares(A, y, weights, start)
-        prior = Prior(denoiser, term, strength, nonnegative, depth)
-        return run(steps(term, prior), term, prior, iterations, tolerance, callback, partial(like, given=y))
+    """`checkpoint` may store what it is given before each iteration, and `resume` goes on from there.
+
+    The guides come from the data alone, so `start`, on the problem's grid, has no say in the answer.
+    """
+    if denoiser.domain != "image":
+        raise ValueError(f"{type(denoiser).__name__} denoises projections, so it can't be a prior; use --pre.")
+    kind: type[Method] = resolve_name(METHODS[settings.method])
+    stage, method, history, began = first_stage(problem), None, [], time.perf_counter()
+    if resume is not None:
+        stage, history = refilled(stage, resume, "stage"), [Iteration(*each) for each in resume["history"]]
+    while True:
+        evidence = problem.evidence(stage.guide)
+        unsettled = is_unsettled(stage, sigma := problem.pooled(evidence.sigma))
+        last = not unsettled.any()
+        strength = kind.strength * (settings.strength if last else 1)
+        prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.nonnegative)
+        if last:  # the proof needs a uniform penalty
+            prior = replace(prior, broad_stiffness=1.0)
+        method = (method or kind(problem, prior, **settings.options)).on(evidence.problem, prior)
+        first = (start, method.problem.gradient(start)) if last and start is not None else evidence[1:3]
+        run = begun(method, *first, unsettled | last)
+        del evidence, first
+        if resume is not None:
+            run, resume = refilled(run, resume), None
+
+        why = doubt(method)
+        remark = f"Convergence is not assured: {why}." if why else "Convergence is assured."
+        result = Result(None, None, prior.sigma[..., problem.window[0], 0, 0], why is None, remark, history=history)
+        most = settings.iterations if last else min(settings.iterations, tuning.GUIDE_ITERATIONS)
+        while run.more and run.iterations < most:
+            if checkpoint is not None:
+                saved = checkpoint({**dict(flattened(stage, "stage")), **dict(flattened(run)), "history": history})
+                stage, run = refilled(stage, saved, "stage"), refilled(run, saved)
+            run = advanced(run, method, *((tuning.CLOSE, settings.tolerance) if last else (tuning.GUIDE_CLOSE, None)))
+            applications = stage.applications + EVIDENCE + run.state.applications
+            if last:
+                history.append(Iteration(run.worst, applications, time.perf_counter() - began))
+                result.converged, result.diverged = not (run.more or run.diverged), run.diverged
+                if callback is not None:
+                    result.volume = result.fixed_point = problem.cropped(run.kept)
+                    if callback(result) is True:
+                        break
+        if last:
+            break
+        stage = Stage(run.kept, torch.where(unsettled, sigma, stage.sigma_before), applications, stage.number + 1)
+        del run, prior
+
+    estimate = run.kept
+    del run, method, prior, stage
+    result.volume = result.fixed_point = problem.cropped(estimate)
+    if not result.diverged and (denoiser.as_prior() is not None if settings.restore is None else settings.restore):
+        restored = problem.cropped(problem.restored(estimate))
+        result.volume = clamped(restored) if settings.nonnegative else restored
+    return result
+
+
+def first_stage(problem: Problem) -> Stage:
+    """Its guide is the first estimate, blurred, so that no single voxel of noise counts as an edge."""
+    guide = blockwise(_blurred, problem.start)
+    return Stage(guide, torch.full_like(problem.rms(guide), torch.inf), problem.applications)
+
+
+def is_unsettled(stage: Stage, sigma: torch.Tensor) -> torch.Tensor:
+    """The problems for which another guide is made, given the sigma that the present one shows."""
+    return (sigma < tuning.SETTLED * stage.sigma_before) & (stage.number < tuning.MOST_GUIDES)
+
+
+def solver_memory(voxels: int, samples: int, denoiser: Denoiser, area: int = 2**22) -> int:
+    """The bytes that a solve takes at its peak, where a slice has `area` voxels."""
+    if denoiser.as_prior() is None:
+        return 112 * voxels + 40 * samples + denoiser.memory * min(voxels, max(area, 2**22))
+    return 140 * voxels + 40 * samples + GUIDED_MEMORY * min(voxels, max(area, 2**19))
+
+
+def _blurred(volume: torch.Tensor) -> torch.Tensor:
+    images = pad(volume.flatten(0, -3), (2, 2, 2, 2), mode="replicate")
+    for _ in range(4):
+        images = avg_pool2d(images, 2, 1)
+    return images.reshape(volume.shape)

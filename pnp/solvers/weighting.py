@@ -1,43 +1,78 @@
 """The statistical weights, as a solver uses them."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch.nn.functional import pad
 
 from operators.linear import Operator
-from operators.phase import DifferentialPhase
-from pnp.solvers.term import ratio
+from pnp.solvers.arrays import Large, blockwise, gathered, ratio
+from pnp.solvers.tuning import GRAZING, MOST_WEIGHT, OUTLIER
 from pnp_runtime.arrays import as_tensor
 
-# No ray counts more than this many typical rays through the object. Those that graze or miss it have little noise,
-# so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
-MOST = 2.0
-OUTLIER = 300  # times the median: a few weights beyond this must not set what is typical
-GRAZING = 0.25  # the voxels' error in a differential phase, as a share of its second difference along the row
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The matrix W of the data term. Small tensors are shaped to go with (..., view, row, column)."""
+
+    rays: Large
+    typical: torch.Tensor  # in each view, of a ray through the object
+    planar: bool  # whether each row is a problem of its own
+    broad: Large | None = None  # further weights, for the residual smoothed along the row
+
+    def times(self, residual: Large) -> Large:
+        if self.broad is None:
+            return residual * self.rays
+        return blockwise(lambda r, w, b: smoothed(smoothed(r) * b).addcmul_(r, w), residual, self.rays, self.broad)
+
+    def scaled(self, factor: torch.Tensor) -> Self:
+        rays, broad = (each if each is None else blockwise(torch.mul, each, factor) for each in (self.rays, self.broad))
+        return replace(self, rays=rays, broad=broad, typical=self.typical * factor)
+
+    def robust(self, residual: Large, noise: torch.Tensor) -> Self:
+        """Huber's weights at this residual, with which a few bad rays pull no harder than rather noisy ones."""
+        power = _mean(lambda r, w: r.detach().square() * w, self.planar, residual, self.rays)
+        limit = OUTLIER**2 * power.maximum(noise.transpose(-3, -2) ** 2)
+
+        def lowered(residual: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+            return weights * ratio(residual.detach().square().mul_(weights), limit).clamp_(min=1).rsqrt_()
+
+        return replace(self, rays=blockwise(lowered, residual, self.rays))
+
+    def without_stripes(self, residual: Large) -> Large:
+        """Less each detector pixel's weighted mean over the views."""
+        sums = (gathered(lambda each: each.sum(-3, keepdim=True), each) for each in (residual * self.rays, self.rays))
+        return blockwise(torch.sub, residual, ratio(*(each.sum(-3, keepdim=True) for each in sums)))
 
 
-def checked_weights(weights: Any, values: torch.Tensor) -> torch.Tensor:
-    """`weights` in the shape of `values`, with 0 where a value is NaN or infinite. None gives each sample 1."""
-    given = as_tensor(1.0 if weights is None else weights).detach().to(values.device)
-    if given.ndim > values.ndim or any(
-        n not in (1, m) for n, m in zip(given.shape[::-1], values.shape[::-1], strict=False)
-    ):
-        raise ValueError(f"The weights are shaped {tuple(given.shape)}, and the projections {tuple(values.shape)}.")
-    finite = values.isfinite()
-    given = torch.where(finite, given, 0)
-    low, high = torch.aminmax(given)
+def checked(weights: Any, values: Large) -> Large:
+    """`weights` in the shape of `values` and at most 1, with 0 where a value is NaN or infinite. None gives 1."""
+    given = weights
+    if not hasattr(weights, "blockwise"):
+        given = as_tensor(1.0 if weights is None else weights).detach().to(values.device)
+    shapes = tuple(given.shape), tuple(values.shape)
+    if len(shapes[0]) > len(shapes[1]) or any(n not in (1, m) for n, m in zip(*map(reversed, shapes), strict=False)):
+        raise ValueError(f"The weights are shaped {shapes[0]}, and the projections {shapes[1]}.")
+    given = blockwise(lambda each, weight: torch.where(each.isfinite(), weight, 0), values, given)
+    low, high = torch.aminmax(gathered(lambda each: torch.stack(torch.aminmax(each)), given))
     if not (low >= 0 and 0 < high < torch.inf):
-        found = f"they run from {low:g} to {high:g}" if finite.any() else "no projection value is a finite number"
+        any_finite = gathered(lambda each: each.isfinite().any()[None], values).any()
+        found = f"they run from {low:g} to {high:g}" if any_finite else "no projection value is a finite number"
         raise ValueError(f"The weights are inverse variances, so finite, not negative and not all zero, but {found}.")
-    return given.div_(high)
+    return blockwise(torch.div, given, high)
 
 
-def filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def filled(values: Large, weights: Large) -> Large:
     """`values`, with those of no weight interpolated, so that they leave no streaks in FBP.
 
     That is done along the row, or between views where a view's whole row has no weight.
     """
+    return blockwise(_filled, values, weights, halo=8)
+
+
+def _filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     if not (gappy := weights.amin(-1) == 0).any():
         return values
     known = weights > 0
@@ -59,20 +94,39 @@ def _interpolated(values: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
     return torch.lerp(values.gather(-1, left), values.gather(-1, right), ratio(place - left, right - left))
 
 
-def without_grazing_rays(
-    A: DifferentialPhase, phase: torch.Tensor, weights: torch.Tensor, noise_scale: torch.Tensor
-) -> torch.Tensor:
-    """Lower weights where a ray grazes an edge. Voxels cannot model that spike, and fitting it makes the edge ring."""
-    if phase.shape[-1] < 3:
-        return weights
-    bends = pad(phase.detach().diff(2).square_(), (1, 1))
-    excess = ratio(bends.mul_(of_smoothed(weights)), noise_scale**2 + 1e-4 * bends.amax((-3, -1), keepdim=True))
-    excess = excess.sub_(9 * 6).clamp_(min=0)  # beyond 3 standard deviations of a second difference of noise
-    # The model spreads the spike over two voxels.
-    voxel = max(A.grid.voxel_size[1:]) * A.geometry.magnification / A.geometry.pixel_size[1]  # in pixels
-    reach = max(1, round(2 * voxel) - 1)
-    excess = pad(excess, (reach, reach)).unfold(-1, 2 * reach + 1, 1).mean(-1)
-    return weights / excess.mul_(GRAZING**2).add_(1)
+def for_absorption(A: Operator, values: Large, weights: Large, noise: torch.Tensor, planar: bool) -> Weights:
+    """Capped. What is typical counts each ray by how much of the object it crosses."""
+    depth = blockwise(lambda each: each.detach().abs().add_(torch.finfo(torch.float32).tiny ** 0.5), values)
+    most = MOST_WEIGHT * _mean(torch.mul, planar, weights, depth) / _mean(torch.clone, planar, depth)
+    capped = blockwise(torch.minimum, weights, most)
+    return Weights(capped, _of_views(torch.mul, planar, capped, depth) / _of_views(torch.clone, planar, depth), planar)
+
+
+def for_phase(A: Operator, values: Large, weights: Large, noise: torch.Tensor, planar: bool) -> Weights:
+    """Capped, and lower where a ray grazes an edge. Voxels cannot model that spike, and fitting it makes the edge ring.
+
+    Their error there sums to nothing, so what those rays lose they keep for the smoothed residual.
+    """
+    lowered = weights
+    if values.shape[-1] >= 3:
+        # The model spreads the spike over two voxels.
+        pixel = min(getattr(A.geometry, "pixel_size", A.grid.voxel_size)[1:]) / getattr(A.geometry, "magnification", 1)
+        reach = max(1, round(2 * max(A.grid.voxel_size[1:]) / pixel) - 1)
+        bends = blockwise(
+            lambda each, w: pad(each.detach().diff(2).square_(), (1, 1)) * _of_smoothed(w), values, weights
+        )
+        largest = gathered(lambda each: each.amax(-1, keepdim=True), bends).amax(-3, keepdim=True)
+        floor = noise.transpose(-3, -2) ** 2 + 1e-4 * largest
+
+        def ungrazed(bends: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+            excess = ratio(bends, floor).sub_(9 * 6).clamp_(min=0)  # beyond 3 deviations of noise's second difference
+            return weights / pad(excess, (reach, reach)).unfold(-1, 2 * reach + 1, 1).mean(-1).mul_(GRAZING**2).add_(1)
+
+        lowered = blockwise(ungrazed, bends, weights)
+    most = MOST_WEIGHT * _mean(torch.clone, planar, lowered)
+    capped = blockwise(torch.minimum, lowered, most)
+    lost = blockwise(lambda own, kept: own.minimum(most).sub_(kept).minimum(_of_smoothed(own)), weights, capped)
+    return Weights(capped, _of_views(torch.clone, planar, capped), planar, lost)
 
 
 def smoothed(values: torch.Tensor) -> torch.Tensor:
@@ -80,14 +134,15 @@ def smoothed(values: torch.Tensor) -> torch.Tensor:
     return values.add(pad(values, (1, 1)).diff(2), alpha=0.25)
 
 
-def of_smoothed(weights: torch.Tensor) -> torch.Tensor:
+def _of_smoothed(weights: torch.Tensor) -> torch.Tensor:
     """The weight of anything made from a ray and its two neighbours, where the noisiest of them decides."""
     return smoothed(weights.clamp(min=1e-20).reciprocal_()).reciprocal_()
 
 
-def typical_weights(A: Operator, values: torch.Tensor, weights: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
-    """The mean weight along `axes`, each ray counting by how much of the object it crosses."""
-    if isinstance(A, DifferentialPhase):  # which does not show how much that is
-        return weights.mean(axes, keepdim=True)
-    depth = values.detach().abs().add_(torch.finfo(torch.float32).tiny ** 0.5)
-    return (weights * depth).sum(axes, keepdim=True) / depth.sum(axes, keepdim=True)
+def _of_views(function: Callable[..., torch.Tensor], planar: bool, *sinograms: Large) -> torch.Tensor:
+    """The mean of `function` in each view of each problem."""
+    return gathered(lambda *each: function(*each).mean(-1 if planar else (-2, -1), keepdim=True), *sinograms)
+
+
+def _mean(function: Callable[..., torch.Tensor], planar: bool, *sinograms: Large) -> torch.Tensor:
+    return _of_views(function, planar, *sinograms).mean(-3, keepdim=True)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import torch
 
-from denoisers.insidenet.guided import Guided
 from denoisers.insidenet.model import GatedINSIDEnet, INSIDEnet, NonexpansiveINSIDEnet
+from denoisers.insidenet.prior import GuidedPrior
 from denoisers.network import Network, read_tensors, write_tensors
 from denoisers.unet import UNet
 from pnp.config.training import Training
@@ -20,7 +20,8 @@ from pnp.training.tasks import Denoising, Solving
 
 NETWORKS: dict[str, type[Network]] = {each.name: each for each in (NonexpansiveINSIDEnet, GatedINSIDEnet, UNet)}
 WARM_UP = 30  # steps
-RATES = {"prior.log_": 6, "prior.generators": 0.4, "log_": 10}  # times the learning rate, by a parameter's name
+# Times the learning rate, by a part of a parameter's name.
+RATES = {"log_thresholds": 10, "log_": 6, ".generators": 0.4, "direct": 0.3}
 
 
 class Check(NamedTuple):
@@ -149,13 +150,11 @@ def _start(settings: Training) -> Network:
     kind, untrained = NETWORKS[settings.denoiser], settings.start in ("fresh", "paper")
     if settings.through_solver:
         solving = NonexpansiveINSIDEnet.load("general" if untrained else settings.start)
-        solving.prior = Guided() if untrained else solving.prior or NonexpansiveINSIDEnet.load().prior
+        solving.prior = GuidedPrior() if untrained else solving.prior
         return solving
     network = kind() if untrained else kind.load(settings.start)
     if settings.start == "paper":
         if not isinstance(network, INSIDEnet):
             raise ValueError(f'start = "paper" is for the INSIDEnets, not for {settings.denoiser}.')
         network.start_as_published()
-    if isinstance(network, NonexpansiveINSIDEnet):
-        network.prior = None  # so that a solver uses what is learnt here
     return network

@@ -9,12 +9,14 @@ import torch
 import torch.nn.functional as F
 
 from pnp.config.training import Training
-from pnp.training.problems import with_dense_texture
+from pnp.training.objects import with_dense_texture
+from pnp.training.pictures import picture_crop, read_pictures
 from pnp.training.textures import fine_slices, log_uniform, random_slices, uniform
 
 VALIDATION_IMAGES = 64
 FIRST_PHANTOM = 1000  # training phantoms' seeds start here, clear of those that people type and that benchmarks use
 SMALLEST_SCAN = 16  # pixels; smaller crops are stretched before they are scanned
+PICTURES = 0.4  # the share of the crops that are from real pictures, where there are any
 MAX_PIXELS = 2**31  # of the slices that are held in memory
 
 
@@ -46,11 +48,18 @@ def source(settings: Training) -> Source:
 def fine_source(settings: Training) -> list[Callable[[int], torch.Tensor]]:
     """For training and for validation, a function that gives that many clean crops at twice the resolution."""
     if settings.noisy is None and settings.data == "general":
-        _check_size(settings.images, 2 * settings.crop)
-        pools = (_pool(fine_slices, count, 2 * settings.crop) for count in (settings.images, VALIDATION_IMAGES))
-        return [lambda crops, pool=pool: with_dense_texture(_drawn(pool, crops)) for pool in pools]  # type: ignore[misc]
+        _check_size(settings.images, side := 2 * settings.crop)
+        pictures = read_pictures(settings.pictures, MAX_PIXELS) if settings.pictures else ([], [])
+        pools = (_pool(fine_slices, count, side) for count in (settings.images, VALIDATION_IMAGES))
+        return [partial(_mixed, *each) for each in zip(pools, pictures, strict=True)]
     pairs = source(settings)
     return [partial(_doubled, pairs.training), partial(_doubled, pairs.validation)]
+
+
+def _mixed(pool: torch.Tensor, pictures: list[torch.Tensor], crops: int) -> torch.Tensor:
+    if pictures and torch.rand(()) < PICTURES:
+        return _turned(torch.stack([picture_crop(pictures, pool.shape[-1]) for _ in range(crops)]))[0]
+    return with_dense_texture(_drawn(pool, crops))
 
 
 def _doubled(draw: Callable[[int], Batch], crops: int) -> torch.Tensor:

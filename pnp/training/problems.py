@@ -1,51 +1,71 @@
-"""Random reconstruction problems: a texture inside an outline, under any protocol that users bring."""
+"""Random reconstruction problems, under any protocol that users bring and with the faults of real detectors."""
 
 import math
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
+from scipy.ndimage import label
 
+from operators.fbp import fbp
+from pnp.training import objects
 from pnp.training.scans import Problem, Protocol, scanned
-from pnp.training.textures import chance, field, log_uniform, uniform
+from pnp.training.textures import chance, log_uniform, uniform
+
+THICK = 5  # slices of a volume
+FAINTEST, PLAINEST = 2.5, 10  # the inserts' detectability d', for an ideal observer
+MOST_CONTRAST = 0.6  # of the object's mean
 
 
-def with_dense_texture(fine: torch.Tensor) -> torch.Tensor:
-    """Some of the slices, overlaid with detail everywhere, as in rock, wood or bone."""
-    count, size = len(fine), fine.shape[-1]
-    detail = field(count, size, log_uniform(count, 0.5, 3), slope=uniform(count, 0.3, 1.5))
-    detail = torch.where(chance(count, 0.4), 1.6 * detail.abs().sqrt(), detail)  # ridges and clefts
-    patchy = (uniform(count, 0, 1) * field(count, size, log_uniform(count, 8, 40))).exp().clamp(max=2)
-    return fine + chance(count, 0.5) * log_uniform(count, 0.015, 0.3) * patchy * detail
+@dataclass(frozen=True)
+class Exercise:
+    scan: Problem
+    coupled: bool  # whether its slices are those of one volume
+    inserts: torch.Tensor  # faint, and part of the truth
+    detectability: float
+    noise: torch.Tensor  # what FBP with a Hann window leaves of it
 
 
-def random_problem(fine: torch.Tensor) -> tuple[Problem, int]:
-    """From four slices at twice the resolution, a problem with about as many voxels as one has, and its depth.
-
-    It is one slice, or two smaller ones, or a volume of four in which one texture drifts along z.
-    """
-    count = (1, 1, 2, 2, 2, 4, 4)[int(torch.randint(7, ()))]
-    size, thick = 2 * max(4, round(fine.shape[-1] / 2 / count**0.5)), count == 4
+def random_exercise(fine: torch.Tensor) -> Exercise:
+    """From two slices at twice the resolution, a problem with about as many voxels as one has."""
+    count = (1, 1, 1, THICK, THICK)[int(torch.randint(5, ()))]
+    size = 2 * max(4, round(fine.shape[-1] / 2 / count**0.42))
     top, left = torch.randint(fine.shape[-1] - size + 1, (2,))
-    fine = fine[:count, top : top + size, left : left + size]
-    objects, along = 1 if thick else count, torch.linspace(-1, 1, size)
-    places = torch.stack(torch.meshgrid(along, along, indexing="xy"), -1)
-    low, high = (f(fine, (1, 2), keepdim=True) for f in (torch.amin, torch.amax))
-    texture = (fine - low) / (high - low + 1e-30)
-    if thick:  # each place has a slope of its own, and a second texture fades in
-        drift = log_uniform(1, 0.5, 8)[..., None] / size * field(2, size, log_uniform(1, 4, 30)).movedim(0, -1)
-        z = torch.arange(count)[:, None, None] - (count - 1) / 2
-        mixed = texture[:1].lerp(texture[1:2], (chance(1, 0.5) * log_uniform(1, 0.02, 0.3) * (z - z[0])).clamp(max=1))
-        texture = F.grid_sample(mixed[:, None], places + z[..., None] * drift, "bicubic", "reflection", True)[:, 0]
-        places = places * (1 + z[..., None] * uniform(1, -1, 1)[..., None] / size)
-    x, y = places.unbind(-1)
-    reach = torch.hypot(x / uniform(objects, 0.8, 1), y / uniform(objects, 0.8, 1))
-    reach = reach + uniform(objects, 0, 0.04) * field(objects, size, log_uniform(objects, 8, 40)).abs()
-    inside = uniform(objects, 0, 1) + log_uniform(objects, 0.15, 2) * texture
-    inside = torch.where(chance(objects, 0.15), (texture - uniform(objects, 0.1, 0.5)).clamp(min=0) + 1e-3, inside)
-    shell = chance(objects, 0.35) & (reach > 0.97 - log_uniform(objects, 4, 24) / size)
-    volume = torch.where(shell, uniform(objects, 1, 2) * inside.amax((1, 2), keepdim=True), inside) * (reach < 0.97)
-    scale = volume.mean((0, 1, 2) if thick else (1, 2), keepdim=True)
-    return scanned(volume / scale, _random_protocol(size // 2), int(torch.randint(2**31, ()))), count // objects
+    fine = fine[:, top : top + size, left : left + size]
+    protocol = _random_protocol(size // 2)
+    whole = objects.volume(fine, count) if count > 1 else objects.separate_slices(fine[:1])
+    clean = scanned(whole, replace(protocol, photons=1e12 if protocol.phase else math.inf))
+    weights = clean.weights * protocol.photons / (1e12 if protocol.phase else 1)
+    if chance(1, 0.3):  # a bowtie, or a beam that is far brighter on one side
+        across = torch.linspace(-1, 1, weights.shape[-1]) - chance(1, 0.4) * uniform(1, -1, 1)
+        weights = weights * torch.exp(uniform(1, -2.5, 1) * (across.square().clamp(max=1.5) - 0.3))
+    weights = weights.clamp(min=2)
+    noise = _detector_noise(weights)
+
+    shapes = objects.inserts(clean.truth > 0.3 * clean.truth.mean())
+    trace = clean.A(shapes)
+
+    unit = float(((trace.square() * weights).sum() / _count(shapes)).sqrt()) + 1e-30  # d' at a contrast of 1
+    contrast = min(float(log_uniform(1, FAINTEST, PLAINEST)) / unit, MOST_CONTRAST * float(clean.truth.mean()))
+    scan = Problem(clean.A, clean.y + contrast * trace + noise, weights, clean.truth + contrast * shapes)
+    return Exercise(scan, count > 1, contrast * shapes, contrast * unit, fbp(clean.A, noise, "hann"))
+
+
+def _count(shapes: torch.Tensor) -> int:
+    return max(label(shapes.abs() > 0.3)[1], 1)
+
+
+def _detector_noise(weights: torch.Tensor) -> torch.Tensor:
+    """White, or blurred by a scintillator; some with mild stripes."""
+    noise = torch.randn(weights.shape)
+    if chance(1, 0.3):
+        share, rows = float(log_uniform(1, 0.05, 0.25)), bool(chance(1, 0.7))
+        for _ in range(int(torch.randint(1, 4, ()))):
+            noise = noise + share * F.pad(noise, (1, 1), mode="replicate").diff(2)
+            if rows:
+                noise = noise + share * F.pad(noise.mT, (1, 1), mode="replicate").diff(2).mT
+    stripes = chance(1, 0.2) * log_uniform(1, 0.3, 2) * torch.randn(weights.shape[1:]) / len(weights) ** 0.5
+    return noise / weights.sqrt() + stripes / weights.mean(0).sqrt()
 
 
 def _random_protocol(size: int) -> Protocol:
@@ -53,17 +73,16 @@ def _random_protocol(size: int) -> Protocol:
         return float(log_uniform(1, low, high))
 
     kind = float(torch.rand(()))
-    limited, phase = kind < 0.16, kind > 0.68
-    views = between(80, 250) if limited else between(30, 500)
-    # In all, as for 256 columns. A tenth of the scans are nearly free of noise.
-    photons = between(1e5, 1e8) * (4 if phase else 1) * (300 if torch.rand(()) < 0.1 else 1)
+    limited, phase = kind < 0.13, kind > 0.72
+    views = between(80, 250) if limited else between(28, 700)
+    # In all, as for 256 columns. A twelfth of the scans are nearly free of noise.
+    photons = between(1e5, 1e8) * (4 if phase else 1) * (100 if torch.rand(()) < 0.08 else 1)
     ripples = tuple((depth * float(torch.rand(())), between(3, 80), between(1, 9)) for depth in (0.8, 0.5))
     return Protocol(
         views=math.ceil(views),
-        photons=max(photons / views * size / 256, 200),
+        photons=max(photons / views * size / 256, 100),
         degrees=between(95, 155) if limited else 180,
         phase=phase,
-        thickness=between(1, 4),
+        thickness=between(1, 5),
         ripples=ripples,
-        blur=between(0.05, 0.25) if torch.rand(()) < 0.2 else 0,
     )

@@ -25,7 +25,6 @@ class Protocol:
     cone: bool = False
     thickness: float = 3.0  # the largest line integral of absorption
     ripples: tuple[tuple[float, float, float], ...] = ((0.6, 25, 0), (0.35, 61, 1))  # of visibility: depth, rate, phase
-    blur: float = 0.0  # the share of a pixel's noise that goes to each neighbour, as behind a scintillator
 
 
 @dataclass(frozen=True)
@@ -71,20 +70,15 @@ def scanned(fine: torch.Tensor, protocol: Protocol, seed: int = 0) -> Problem:
             return Problem(Absorption(geometry, grid), mean, torch.exp(-mean), truth)
         counts = torch.poisson(protocol.photons * torch.exp(-mean), random) + 0.5
         weights = F.avg_pool1d(counts, 5, 1, 2, count_include_pad=False)
-        noise = -torch.log(counts / protocol.photons) - mean
-        return Problem(Absorption(geometry, grid), mean + _blurred(noise, protocol.blur), weights, truth)
+        return Problem(Absorption(geometry, grid), -torch.log(counts / protocol.photons), weights, truth)
     across = torch.linspace(0, 1, mean.shape[-1])
     ripples = sum(depth * torch.sin(rate * across + first) for depth, rate, first in protocol.ripples)
     visibility = 0.2 * (torch.ones_like(across) + ripples).clamp(min=0.1)
     weights = protocol.photons * torch.exp(-mean) * visibility**2 / 2  # of a phase retrieved by stepping
     sensitivity = size / 40
     clean = sensitivity * integrals[..., ::2].diff()
-    noisy = clean + _blurred(torch.randn(clean.shape, generator=random), protocol.blur) / weights.sqrt()
+    noisy = clean + torch.randn(clean.shape, generator=random) / weights.sqrt()
     return Problem(DifferentialPhase(geometry, grid, sensitivity), noisy, weights, truth)
-
-
-def _blurred(noise: torch.Tensor, share: float) -> torch.Tensor:
-    return noise + share * F.pad(noise, (1, 1)).diff(2)
 
 
 def radius(size: int) -> torch.Tensor:

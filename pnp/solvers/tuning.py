@@ -1,0 +1,23 @@
+"""The solvers' constants, with their reasons. They were set on the benchmarks' development objects."""
+
+# No ray counts more than this many typical rays through the object. Those that graze or miss it have little noise,
+# so the voxels' error dominates them; trusting them fully gives worse images and a far slower solve.
+MOST_WEIGHT = 2.0
+WILD_WEIGHT = 300  # times the median: a few weights beyond this must not set what is typical
+OUTLIER = 3.0  # in the misfit's root mean square: a ray further than this from the guide pulls no harder
+GRAZING = 0.25  # the voxels' error in a differential phase, as a share of its second difference along the row
+
+WEDGE = 20  # degrees: a gap between the views that makes a scan one of limited angle
+SPARSE = 0.35  # views for each voxel across the grid, below which a circulant is a poor model of the Hessian
+AIR_PULL = 0.5  # the share of a value that the prior takes off where a limited-angle scan shows air
+
+# A guide that fits the data better leaves less misfit, so sigma falls from stage to stage until noise is all that is
+# left. Each further stage lets the guide's own noise vouch for itself once more, so they end as soon as that happens.
+MOST_GUIDES = 4
+SETTLED = 0.8  # of the last stage's sigma
+GUIDE_ITERATIONS = 20  # at most, in a stage that only makes a guide
+GUIDE_CLOSE, CLOSE = 0.08, 0.02  # in sigmas: the residual at which a stage ends; half if the problem is ill-conditioned
+
+EASED_WAVELENGTH = 24  # voxels: while a guide is made, ADMM's penalty may be lower on patterns longer than this
+LEASH = 100  # in sigmas: what momentum adds in iteration k is at most LEASH / k ** 1.1, so its sum is finite
+BLOWN_UP = 10  # times the smallest residual so far, or the first estimate's size

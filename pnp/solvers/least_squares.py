@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,8 +10,10 @@ import torch
 from operators.linear import Operator
 from pnp.solvers import noise, restoration, weighting
 from pnp.solvers.arrays import Large, blockwise, ratio
+from pnp.solvers.background import background
 from pnp.solvers.preconditioner import Circulant
 from pnp.solvers.problem import Evidence, Penalty, Problem
+from pnp.solvers.tuning import MISSING_MASS
 
 POWER_STEPS = 8
 
@@ -43,19 +46,31 @@ class LeastSquares(Problem):
     def hessian(self, direction: Large) -> Large:
         return self.A.T(self.weights.times(self.A(direction)))
 
-    def evidence(self, estimate: Large) -> Evidence:
-        return self.evidence_in(self.residual(estimate), estimate)
+    def evidence(self, estimate: Large, first: bool) -> Evidence:
+        """The smooth misfit of a first estimate is FBP's own error, and is to be fitted, unless mass is missing."""
+        residual = self.residual(estimate)
+        wanted: torch.Tensor | bool = not first
+        if first and not self.ill_conditioned:
+            mean = self.weights.mean
+            wanted = mean(torch.detach, residual) > MISSING_MASS * mean(lambda each: each.detach().abs(), self.values)
+        if not torch.as_tensor(wanted).any():
+            return self.evidence_in(residual, estimate)
+        smooth, share = background(residual, self.weights)
+        less = partial(blockwise, lambda each, part: each.addcmul(part, share * wanted, value=-1))
+        return replace(self, values=less(self.values, smooth)).evidence_in(less(residual, smooth), estimate)
 
     def evidence_in(self, residual: Large, estimate: Large) -> Evidence:
         """Adjacent views see the same object and other noise, so with alternating signs only the noise is left."""
-        weights = self.weights.robust(residual, self.noise)
+        power = self.weights.mean(lambda r, w: r.detach().square() * w, residual, self.weights.rays)
+        weights = self.weights.robust(residual, power.sqrt().maximum(self.noise.transpose(-3, -2)))
         weighted = weights.times(residual)
         gradient, sample = -self.A.T(weighted), self.A.T(blockwise(torch.mul, weighted, self.signs))
-        sigma = noise.sigma(sample, self.window[1:], self.noise)
-        return Evidence(replace(self, weights=weights), estimate, gradient, sample, sigma)
+        sigma, misfit = noise.sigma(sample, self.window[1:], self.noise), self.pooled(power.transpose(-3, -2)).sqrt()
+        return Evidence(replace(self, weights=weights), estimate, gradient, sample, sigma, misfit)
 
     def restored(self, estimate: Large) -> Large:
-        found = self.evidence_in(self.weights.without_stripes(self.residual(estimate)), estimate)
+        residual = self.residual(estimate)
+        found = self.evidence_in(self.weights.without_stripes(residual - background(residual, self.weights)[0]), estimate)
         assert isinstance(found.problem, LeastSquares)
         proved = blockwise(restoration.proved, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY)
         direction = self.damped(proved, Penalty(restoration.DAMPING))

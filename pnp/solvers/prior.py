@@ -37,7 +37,7 @@ class Prior:
 
 def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: float, nonnegative: bool) -> Prior:
     """The prior that suits the noise in `evidence`. Its estimate is the guide; the `first` is only a blurred FBP."""
-    problem, guide, gradient, noise, sigma = evidence
+    problem, guide, gradient, noise, sigma, _ = evidence
     if (guided := denoiser.as_prior()) is None:
         apply = partial(_slice_by_slice, denoiser)
         denoise = lambda point: blockwise(apply, point, strength * sigma, memory=denoiser.memory)  # noqa: E731

@@ -20,11 +20,12 @@ class Penalty(NamedTuple):
 class Evidence(NamedTuple):
     """What the data say about an estimate."""
 
-    problem: "Problem"  # with less weight on the rays that are outliers to it
+    problem: "Problem"  # without the background that it leaves, and with less weight on rays that are outliers to it
     estimate: Large
     gradient: Large  # of that problem
     noise: Large  # a sample of the gradient's noise
     sigma: torch.Tensor  # (..., z, 1, 1): the size of that noise
+    misfit: torch.Tensor  # for each problem, the weighted residual's root mean square
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +51,8 @@ class Problem(ABC):
     def gradient(self, estimate: Large) -> Large: ...
 
     @abstractmethod
-    def evidence(self, estimate: Large) -> Evidence: ...
+    def evidence(self, estimate: Large, first: bool) -> Evidence:
+        """`first` is an estimate that no solver has fitted yet."""
 
     @abstractmethod
     def fit_at(self, estimate: Large, gradient: Large) -> Any:

@@ -71,7 +71,7 @@ class Stage(NamedTuple):
     """The small tensors have an entry for each problem."""
 
     guide: Large
-    sigma_before: torch.Tensor  # in the last stage that the problem took part in
+    misfit_before: torch.Tensor  # in the last stage that the problem took part in
     applications: int  # so far
     number: int = 0
 
@@ -96,8 +96,8 @@ def solve(
     if resume is not None:
         stage, history = refilled(stage, resume, "stage"), [Iteration(*each) for each in resume["history"]]
     while True:
-        evidence = problem.evidence(stage.guide)
-        unsettled = is_unsettled(stage, sigma := problem.pooled(evidence.sigma))
+        evidence = problem.evidence(stage.guide, stage.number == 0)
+        unsettled = is_unsettled(stage, misfit := evidence.misfit)
         last = not unsettled.any()
         strength = kind.strength * (settings.strength if last else 1)
         prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.nonnegative)
@@ -129,7 +129,7 @@ def solve(
                         break
         if last:
             break
-        stage = Stage(run.kept, torch.where(unsettled, sigma, stage.sigma_before), applications, stage.number + 1)
+        stage = Stage(run.kept, torch.where(unsettled, misfit, stage.misfit_before), applications, stage.number + 1)
         del run, prior
 
     estimate = run.kept
@@ -147,9 +147,9 @@ def first_stage(problem: Problem) -> Stage:
     return Stage(guide, torch.full_like(problem.rms(guide), torch.inf), problem.applications)
 
 
-def is_unsettled(stage: Stage, sigma: torch.Tensor) -> torch.Tensor:
-    """The problems for which another guide is made, given the sigma that the present one shows."""
-    return (sigma < tuning.SETTLED * stage.sigma_before) & (stage.number < tuning.MOST_GUIDES)
+def is_unsettled(stage: Stage, misfit: torch.Tensor) -> torch.Tensor:
+    """The problems for which another guide is made, given the present one's misfit."""
+    return (misfit < tuning.SETTLED * stage.misfit_before) & (stage.number < tuning.MOST_GUIDES)
 
 
 def solver_memory(voxels: int, samples: int, denoiser: Denoiser, area: int = 2**22) -> int:

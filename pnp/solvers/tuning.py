@@ -6,15 +6,18 @@ MOST_WEIGHT = 2.0
 WILD_WEIGHT = 300  # times the median: a few weights beyond this must not set what is typical
 OUTLIER = 3.0  # in the misfit's root mean square: a ray further than this from the guide pulls no harder
 GRAZING = 0.25  # the voxels' error in a differential phase, as a share of its second difference along the row
+BACKGROUND_WIDTH = 8  # columns: the standard deviation of the Gaussian that finds a residual's smooth part
+BACKGROUND_POWER = 2  # times what noise gives that part: from here it leaves the data, and from twice this in full
+MISSING_MASS = 0.03  # the share of the projections' sum that FBP leaves out if the object goes on beyond the grid
 
 WEDGE = 20  # degrees: a gap between the views that makes a scan one of limited angle
 SPARSE = 0.35  # views for each voxel across the grid, below which a circulant is a poor model of the Hessian
 AIR_PULL = 0.5  # the share of a value that the prior takes off where a limited-angle scan shows air
 
-# A guide that fits the data better leaves less misfit, so sigma falls from stage to stage until noise is all that is
-# left. Each further stage lets the guide's own noise vouch for itself once more, so they end as soon as that happens.
+# The guide's misfit, and with it sigma, falls from stage to stage until noise is all that is left.
+# Each further stage lets the guide's own noise vouch for itself once more, so they end as soon as that happens.
 MOST_GUIDES = 4
-SETTLED = 0.8  # of the last stage's sigma
+SETTLED = 0.8  # of the last stage's misfit
 GUIDE_ITERATIONS = 20  # at most, in a stage that only makes a guide
 GUIDE_CLOSE, CLOSE = 0.08, 0.02  # in sigmas: the residual at which a stage ends; half if the problem is ill-conditioned
 

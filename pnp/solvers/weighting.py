@@ -31,10 +31,13 @@ class Weights:
         rays, broad = (each if each is None else blockwise(torch.mul, each, factor) for each in (self.rays, self.broad))
         return replace(self, rays=rays, broad=broad, typical=self.typical * factor)
 
-    def robust(self, residual: Large, noise: torch.Tensor) -> Self:
+    def mean(self, function: Callable[..., torch.Tensor], *sinograms: Large) -> torch.Tensor:
+        """Of `function`, over each slice's rays or over all."""
+        return _mean(function, self.planar, *sinograms)
+
+    def robust(self, residual: Large, misfit: torch.Tensor) -> Self:
         """Huber's weights at this residual, with which a few bad rays pull no harder than rather noisy ones."""
-        power = _mean(lambda r, w: r.detach().square() * w, self.planar, residual, self.rays)
-        limit = OUTLIER**2 * power.maximum(noise.transpose(-3, -2) ** 2)
+        limit = (OUTLIER * misfit) ** 2
 
         def lowered(residual: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
             return weights * ratio(residual.detach().square().mul_(weights), limit).clamp_(min=1).rsqrt_()

@@ -61,10 +61,10 @@ def _losses(network: Denoiser, exercise: Exercise) -> Iterator[torch.Tensor]:
         stage, last = first_stage(problem := replace(problem, noise=wrong * problem.noise)), False
     while not last:
         with torch.no_grad():
-            evidence = problem.evidence(stage.guide)
-            last = not is_unsettled(stage, sigma := problem.pooled(evidence.sigma)).any()
+            evidence = problem.evidence(stage.guide, stage.number == 0)
+            last = not is_unsettled(stage, misfit := evidence.misfit).any()
             prior = partial(fixed_prior, network, evidence, stage.number == 0, 1.0, False)
-            run = begun(method := ADMM(evidence.problem, prior()), *evidence[1:3], sigma > 0)
+            run = begun(method := ADMM(evidence.problem, prior()), *evidence[1:3], misfit >= 0)
             while run.more and run.iterations < tuning.GUIDE_ITERATIONS // 2:
                 run = advanced(run, method, 2 * tuning.GUIDE_CLOSE if not last else tuning.GUIDE_CLOSE, None)
             state = run.state
@@ -74,7 +74,7 @@ def _losses(network: Denoiser, exercise: Exercise) -> Iterator[torch.Tensor]:
             loss = trust_loss(exercise, problem.cropped(following.estimate))
             state = refilled(following, {name: _detached(each) for name, each in flattened(following)})
             yield loss if last else 0.5 * loss
-        stage = Stage(state.estimate, sigma, 0, stage.number + 1)
+        stage = Stage(state.estimate, misfit, 0, stage.number + 1)
 
 
 def _detached(value: object) -> object:

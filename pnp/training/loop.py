@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from denoisers.insidenet.migration import renamed
 from denoisers.insidenet.model import GatedINSIDEnet, INSIDEnet, NonexpansiveINSIDEnet
 from denoisers.insidenet.prior import GuidedPrior
 from denoisers.network import Network, read_tensors, write_tensors
@@ -49,9 +50,8 @@ def train(
     """Train as `settings` say. Progress is kept in the file `checkpoint`, and a run goes on from one that exists."""
     with _reproducible(torch.device(device), rounding=not settings.through_solver):
         torch.manual_seed(settings.seed)
-        run = _Run(settings)
-        if checkpoint is not None and Path(checkpoint).exists():
-            run.restore(Path(checkpoint))
+        resumed = checkpoint is not None and Path(checkpoint).exists()
+        run = _Run.restored(settings, Path(str(checkpoint))) if resumed else _Run(settings, _start(settings))
         task = (Solving if settings.through_solver else Denoising)(run.network, settings)
         while not run.finished():
             first = run.steps_done()
@@ -87,19 +87,43 @@ def _reproducible(device: torch.device, rounding: bool) -> Iterator[None]:
 class _Run:
     """Everything that a checkpoint holds."""
 
-    def __init__(self, settings: Training) -> None:
-        self.settings, self.network = settings, _start(settings).to(torch.get_default_device())
+    def __init__(self, settings: Training, network: Network) -> None:
+        self.settings, self.network = settings, network.to(torch.get_default_device())
         self.network.requires_grad_().train()
         self.network.recipe = settings.model_dump(mode="json")
         by_rate = defaultdict(list)
         for name, value in self.network.named_parameters():
             if name.startswith("prior.") == settings.through_solver:
                 factor = next((factor for part, factor in RATES.items() if part in name), 1)
-                by_rate[factor * settings.learning_rate].append(value)
-        groups = [{"params": values, "peak": rate} for rate, values in by_rate.items()]
+                by_rate[factor * settings.learning_rate].append((name, value))
+        self.names = [name for group in by_rate.values() for name, _ in group]  # in the optimiser's order
+        groups = [{"params": [value for _, value in group], "peak": rate} for rate, group in by_rate.items()]
         self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
         self.best: dict[str, torch.Tensor] = {}
         self.history: list[Check] = []
+        self.comparable = 0  # the first check whose loss was measured as it is now
+
+    @classmethod
+    def restored(cls, settings: Training, path: Path) -> "_Run":
+        tensors, header = read_tensors(path)
+        outdated = settings.through_solver and not any("/prior." in name for name in tensors)
+        if "history" not in header or Training(**header["recipe"]) != settings or outdated:
+            raise ValueError(f"{path} is not a checkpoint of a run with these settings; remove it to start afresh.")
+        parts: dict[str, dict[str, torch.Tensor]] = {}
+        for name, value in tensors.items():
+            part, key = name.split("/")
+            parts.setdefault(part, {})[key] = value
+        now, best = parts.pop("now"), parts.pop("best")
+        run = cls(settings, NonexpansiveINSIDEnet.holding(now) if settings.through_solver else _start(settings))
+        run.network.load_state_dict(run.network.state_dict() | renamed(now))
+        run.best = {key: value.clone() for key, value in run.network.state_dict().items()} | renamed(best)
+        run.history = [Check(*each) for each in header["history"]]
+        # Before format 3, a prior had another loss and fewer parameters, and Adam's state went by their numbers.
+        run.comparable = header.get("comparable", len(run.history) * settings.through_solver)
+        stored = [name for name in run.names if name in renamed(now)]
+        state = {run.names.index(stored[int(key)] if key.isdigit() else key): held for key, held in parts.items()}
+        run.optimiser.load_state_dict(run.optimiser.state_dict() | {"state": state})
+        return run
 
     def steps_done(self) -> int:
         return self.history[-1].step if self.history else 0
@@ -121,28 +145,15 @@ class _Run:
             self.best = {key: value.clone() for key, value in self.network.state_dict().items()}
 
     def save(self, path: Path) -> None:
-        parts = {"now": self.network.state_dict(), "best": self.best} | self.optimiser.state_dict()["state"]
+        parts = {self.names[index]: held for index, held in self.optimiser.state_dict()["state"].items()}
+        parts |= {"now": self.network.state_dict(), "best": self.best}
         tensors = {f"{part}/{key}": value for part, held in parts.items() for key, value in held.items()}
+        header = {"recipe": self.network.recipe, "history": self.history, "comparable": self.comparable}
         with atomic(path) as temporary:
-            write_tensors(temporary, tensors, {"recipe": self.network.recipe, "history": self.history})
-
-    def restore(self, path: Path) -> None:
-        tensors, header = read_tensors(path)
-        outdated = self.settings.through_solver and not any("/prior." in name for name in tensors)
-        if "history" not in header or Training(**header["recipe"]) != self.settings or outdated:
-            raise ValueError(f"{path} is not a checkpoint of a run with these settings; remove it to start afresh.")
-        parts: dict[str, dict[str, torch.Tensor]] = {}
-        for name, value in tensors.items():
-            part, key = name.split("/")
-            parts.setdefault(part, {})[key] = value
-        self.network.load_state_dict(parts.pop("now"))
-        self.best = parts.pop("best")
-        self.history = [Check(*each) for each in header["history"]]
-        state = {int(index): held for index, held in parts.items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+            write_tensors(temporary, tensors, header)
 
     def _checks_since_best(self) -> int:
-        losses = [check.validation for check in reversed(self.history)]
+        losses = [check.validation for check in reversed(self.history[self.comparable :])]
         return losses.index(min(losses)) if losses else 0
 
 

@@ -47,13 +47,12 @@ class LeastSquares(Problem):
         return self.A.T(self.weights.times(self.A(direction)))
 
     def evidence(self, estimate: Large, first: bool) -> Evidence:
-        """The smooth misfit of a first estimate is FBP's own error, and is to be fitted, unless mass is missing."""
-        residual = self.residual(estimate)
-        wanted: torch.Tensor | bool = not first
-        if first and not self.ill_conditioned:
-            mean = self.weights.mean
+        """A smooth misfit is left to be fitted if that may only be slow, or if it is FBP's and no mass is missing."""
+        residual, mean = self.residual(estimate), self.weights.mean
+        wanted = torch.tensor(not self.ill_conditioned)
+        if first and wanted:
             wanted = mean(torch.detach, residual) > MISSING_MASS * mean(lambda each: each.detach().abs(), self.values)
-        if not torch.as_tensor(wanted).any():
+        if not wanted.any():
             return self.evidence_in(residual, estimate)
         smooth, share = background(residual, self.weights)
         less = partial(blockwise, lambda each, part: each.addcmul(part, share * wanted, value=-1))
@@ -72,7 +71,7 @@ class LeastSquares(Problem):
         residual = self.residual(estimate)
         found = self.evidence_in(self.weights.without_stripes(residual - background(residual, self.weights)[0]), estimate)
         assert isinstance(found.problem, LeastSquares)
-        proved = blockwise(restoration.proved, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY)
+        proved = blockwise(restoration.proved, estimate, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY)
         direction = self.damped(proved, Penalty(restoration.DAMPING))
         length = ratio(self.dot(proved, direction), self.dot(direction, found.problem.hessian(direction)))
         return estimate - length.clamp(max=1) * direction

@@ -4,15 +4,22 @@ import torch
 import torch.nn.functional as F
 
 WINDOW = 32  # voxels across a Fourier window; each overlaps half of the next
-FADE = (8, 14)  # times the noise's power: from here a coefficient comes back, and from here in full
+EDGE = 3  # in sigmas: the step within five voxels from which on a place counts as an edge
+FADE = (11, 18)  # times the noise's power: from here a coefficient comes back, and from here in full
 DAMPING = 0.1  # keeps the step finite on patterns that the data hardly see
 MEMORY = 160  # bytes for each voxel at once
 
 
-def proved(gradient: torch.Tensor, noise: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
-    """The part of the data term's gradient that `noise`, a sample of its noise, cannot account for."""
-    slices = zip(*(each.flatten(0, -3) for each in (gradient / sigma, noise.detach() / sigma)), strict=True)
-    return sigma * torch.stack([_of_slice(*each) for each in slices]).reshape(gradient.shape)
+def proved(estimate: torch.Tensor, gradient: torch.Tensor, noise: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+    """The part of the data term's gradient that `noise`, a sample of its noise, cannot account for.
+
+    Sharp edges are left out. The prior keeps those, their misfit is the voxels' own, and a part of it would ring.
+    """
+    images = (estimate.detach() / sigma).flatten(0, -3)
+    step = F.max_pool2d(images, 5, 1, 2) + F.max_pool2d(-images, 5, 1, 2)
+    plain = (2 - step / EDGE).clamp_(0, 1).reshape(gradient.shape)
+    slices = zip(*(each.flatten(0, -3) for each in (plain * gradient / sigma, noise.detach() / sigma)), strict=True)
+    return sigma * plain * torch.stack([_of_slice(*each) for each in slices]).reshape(gradient.shape)
 
 
 def _of_slice(gradient: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ import torch
 
 from pnp.solvers.arrays import Large, chosen, ratio
 from pnp.solvers.method import Method
-from pnp.solvers.tuning import BLOWN_UP
+from pnp.solvers.tuning import BLOWN_UP, CLOSER
 
 
 class Run(NamedTuple):
@@ -38,7 +38,7 @@ def advanced(run: Run, method: Method, close: float, tolerance: float | None) ->
     residual, size, sigma = state.residual, problem.rms(state.estimate), problem.pooled(method.prior.sigma)
     sound = (size <= run.limit) & (residual <= BLOWN_UP * run.least + sigma)
     kept = chosen(run.running & sound & ((residual <= run.least) | (doubt(method) is None)), state.estimate, run.kept)
-    allowed = close / (1 + problem.ill_conditioned) * sigma if tolerance is None else tolerance * size
+    allowed = close / (CLOSER if problem.ill_conditioned else 1) * sigma if tolerance is None else tolerance * size
     running, failed = run.running & sound & (residual > allowed), run.failed | (run.running & ~sound)
     worst = torch.where(run.running, ratio(residual, size), 0).max()
     largest, more, diverged = torch.stack([worst, running.any(), failed.any()]).tolist()  # the one wait for a GPU

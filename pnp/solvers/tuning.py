@@ -19,7 +19,8 @@ AIR_PULL = 0.5  # the share of a value that the prior takes off where a limited-
 MOST_GUIDES = 4
 SETTLED = 0.8  # of the last stage's misfit
 GUIDE_ITERATIONS = 20  # at most, in a stage that only makes a guide
-GUIDE_CLOSE, CLOSE = 0.08, 0.02  # in sigmas: the residual at which a stage ends; half if the problem is ill-conditioned
+GUIDE_CLOSE, CLOSE = 0.06, 0.02  # in sigmas: the residual at which a stage ends
+CLOSER = 3  # times, if the problem is ill-conditioned, since there a small residual hides a large error
 
 EASED_WAVELENGTH = 24  # voxels: while a guide is made, ADMM's penalty may be lower on patterns longer than this
 LEASH = 100  # in sigmas: what momentum adds in iteration k is at most LEASH / k ** 1.1, so its sum is finite

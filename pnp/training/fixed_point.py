@@ -65,8 +65,8 @@ def _losses(network: Denoiser, exercise: Exercise) -> Iterator[torch.Tensor]:
             last = not is_unsettled(stage, misfit := evidence.misfit).any()
             prior = partial(fixed_prior, network, evidence, stage.number == 0, 1.0, False)
             run = begun(method := ADMM(evidence.problem, prior()), *evidence[1:3], misfit >= 0)
-            while run.more and run.iterations < tuning.GUIDE_ITERATIONS // 2:
-                run = advanced(run, method, 2 * tuning.GUIDE_CLOSE if not last else tuning.GUIDE_CLOSE, None)
+            while run.more and run.iterations < 0.6 * tuning.GUIDE_ITERATIONS:
+                run = advanced(run, method, 1.5 * tuning.GUIDE_CLOSE, None)
             state = run.state
         for _ in range(LAST_STEPS if last else 1):
             method = replace(method, prior=prior())

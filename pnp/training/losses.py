@@ -7,9 +7,9 @@ from pnp.training.problems import Exercise
 from pnp.training.scans import radius
 
 # The error alone would erase whatever is rare and faint, and would not mind a rare speck. So in dB:
-ERASED = 4.0  # for all of the inserts' contrast, up to the share that is wanted
-INVENTED = 4.0  # for specks as large as the noise of FBP with a Hann window, from the share that is allowed
-WANTED, ALLOWED = 0.7, 0.2
+ERASED = 5.0  # for all of the inserts' contrast, up to the share that is wanted
+INVENTED = 8.0  # for specks as large as the noise of FBP with a Hann window, from the share that is allowed
+WANTED, ALLOWED = 0.75, 0.15
 
 
 def trust_loss(exercise: Exercise, volume: torch.Tensor) -> torch.Tensor:
@@ -20,12 +20,13 @@ def trust_loss(exercise: Exercise, volume: torch.Tensor) -> torch.Tensor:
 
     pattern = _detail(inserts, 15)
     kept = 1 + (error * pattern).sum() / (inserts * pattern).sum().clamp(min=1e-30)
-    loss = loss + ERASED * min(max((exercise.detectability - 2) / 1.5, 0), 1) * (WANTED - kept).clamp(0, 1)
+    loss = loss + ERASED * exercise.visible * (WANTED - kept).clamp(0, 1)
 
-    spread = max_pool2d(truth, 7, 1, 3) + max_pool2d(-truth, 7, 1, 3)
-    flat = (spread < 0.5 * level.sqrt()) & seen & (truth > 0.1 * truth.mean())
-    if flat.sum() > 0.03 * flat.numel():
-        specks = [torch.linalg.vector_norm(_detail(each, 7)[flat] / level.sqrt(), 6) for each in (volume, noise)]
+    detail, real, of_noise = (_detail(each, 7) / level.sqrt() for each in (volume, truth, noise))
+    real = max_pool2d(real.abs(), 5, 1, 2)
+    quiet = (real < 1) & seen & (truth > 0.1 * truth.mean())
+    if quiet.sum() > 0.03 * quiet.numel():
+        specks = [torch.linalg.vector_norm(each[quiet], 8) for each in ((detail.abs() - real).relu() + 1e-3, of_noise)]
         loss = loss + INVENTED * (specks[0] / specks[1] - ALLOWED).clamp(0, 1)
     return loss
 

@@ -14,7 +14,16 @@ def with_dense_texture(fine: torch.Tensor) -> torch.Tensor:
     detail = field(count, size, log_uniform(count, 0.5, 3), slope=uniform(count, 0.3, 1.5))
     detail = torch.where(chance(count, 0.4), 1.6 * detail.abs().sqrt(), detail)  # ridges and clefts
     patchy = (uniform(count, 0, 1) * field(count, size, log_uniform(count, 8, 40))).exp().clamp(max=2)
-    return fine + chance(count, 0.4) * log_uniform(count, 0.015, 0.3) * patchy * detail
+    detail = torch.where(chance(count, 0.15), _lattice(count, size) * (patchy > 0.9), patchy * detail)
+    return fine + chance(count, 0.45) * log_uniform(count, 0.015, 0.3) * detail
+
+
+def _lattice(count: int, size: int) -> torch.Tensor:
+    """Slightly bent stripes, or two sets of them."""
+    (x, y), angle = (size / 2 * _places(size)).unbind(-1), uniform(count, 0, math.pi)
+    bent, rate = uniform(count, 0, 2) * field(count, size, log_uniform(count, 20, 60)), 2 * math.pi / log_uniform(count, 5.5, 20)
+    along, across = ((rate * (x * each.cos() + y * each.sin()) + bent).cos() for each in (angle, angle + math.pi / 2))
+    return along + chance(count, 0.5) * across
 
 
 def separate_slices(fine: torch.Tensor) -> torch.Tensor:
@@ -43,7 +52,7 @@ def volume(fine: torch.Tensor, count: int) -> torch.Tensor:
     return slices / slices.mean()
 
 
-def inserts(inside: torch.Tensor) -> torch.Tensor:
+def inserts(inside: torch.Tensor, radius: float) -> torch.Tensor:
     """Small ellipsoids of +1 and -1, all about alike, where `inside` allows. One is in about each 600 voxels."""
     count, size, _ = inside.shape
     allowed = inside.flatten().float() + 1e-9
@@ -52,7 +61,7 @@ def inserts(inside: torch.Tensor) -> torch.Tensor:
         each[:, None, None, None] + torch.rand(len(places), 1, 1, 1) - 0.5
         for each in torch.unravel_index(places, inside.shape)
     )
-    radius, along = float(log_uniform(1, 1.2, 5)), torch.arange(size)
+    along = torch.arange(size)
     height = max(radius * float(log_uniform(1, 0.4, 2)), 0.8) if count > 1 else math.inf
     squares = (
         (along - x) ** 2 + (along[:, None] - y) ** 2 + (radius / height * (torch.arange(count)[:, None, None] - z)) ** 2

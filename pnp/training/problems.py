@@ -13,7 +13,7 @@ from pnp.training.scans import Problem, Protocol, scanned
 from pnp.training.textures import chance, log_uniform, uniform
 
 THICK = 5  # slices of a volume
-FAINTEST, PLAINEST = 2.5, 10  # the inserts' detectability d', for an ideal observer
+FAINTEST, PLAINEST = 2.8, 2.5  # the inserts' least detectability d' for an ideal observer, and the most over that
 MOST_CONTRAST = 0.6  # of the object's mean
 
 
@@ -22,7 +22,7 @@ class Exercise:
     scan: Problem
     coupled: bool  # whether its slices are those of one volume
     inserts: torch.Tensor  # faint, and part of the truth
-    detectability: float
+    visible: float  # from 0 to 1: whether the data show them
     noise: torch.Tensor  # what FBP with a Hann window leaves of it
 
 
@@ -42,13 +42,16 @@ def random_exercise(fine: torch.Tensor) -> Exercise:
     weights = weights.clamp(min=2)
     noise = _detector_noise(weights)
 
-    shapes = objects.inserts(clean.truth > 0.3 * clean.truth.mean())
+    radius = float(log_uniform(1, 1.2, 6))
+    shapes = objects.inserts(clean.truth > 0.3 * clean.truth.mean(), radius)
+    faintest = FAINTEST * max(2.3 / radius, 1)  # noise has many more peaks that look like small ones
     trace = clean.A(shapes)
 
     unit = float(((trace.square() * weights).sum() / _count(shapes)).sqrt()) + 1e-30  # d' at a contrast of 1
-    contrast = min(float(log_uniform(1, FAINTEST, PLAINEST)) / unit, MOST_CONTRAST * float(clean.truth.mean()))
+    contrast = min(float(log_uniform(1, faintest, PLAINEST * faintest)) / unit, MOST_CONTRAST * float(clean.truth.mean()))
     scan = Problem(clean.A, clean.y + contrast * trace + noise, weights, clean.truth + contrast * shapes)
-    return Exercise(scan, count > 1, contrast * shapes, contrast * unit, fbp(clean.A, noise, "hann"))
+    visible = min(max(4 * contrast * unit / faintest - 3, 0), 1)
+    return Exercise(scan, count > 1, contrast * shapes, visible, fbp(clean.A, noise, "hann"))
 
 
 def _count(shapes: torch.Tensor) -> int:

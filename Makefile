@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
+PYTEST = $(VENV)/bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint wheel docs bench bench-env
+.PHONY: demo test quick lint wheel docs bench bench-env
 
 demo: $(VENV)/.base
 	$(VENV)/bin/pnp demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/python -m pytest
+	$(PYTEST)
+
+quick: $(VENV)/.dev
+	$(PYTEST) -m 'not slow'
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

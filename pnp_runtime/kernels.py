@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 
 CACHE_LINE = 16  # float32 samples
 
@@ -40,6 +40,7 @@ class _FolderCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self.digests = tuple(_digest(Path(file).parent) for file in (function.__code__.co_filename, __file__))
+        self._cache_file.__class__ = _KeyedFiles
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), self.digests)
@@ -53,6 +54,15 @@ class _FolderCache(FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk costs only the next run's time
             super().save_overload(signature, compiled)
+
+
+class _KeyedFiles(IndexDataCacheFile):
+    """numba numbers its files, so two processes that compile at once can leave one's code under the other's key."""
+
+    def save(self, key: Any, data: Any) -> None:
+        name = self._data_name(int(hashlib.sha256(repr(key).encode()).hexdigest()[:16], 16))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})  # an entry that a race loses is only compiled again
 
 
 class _NoCache(NullCache):

@@ -1,10 +1,12 @@
+import importlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
-from pnp_runtime.kernels import aligned
+from pnp_runtime.kernels import aligned, kernel
 
 OUTER = """
 from inner import value
@@ -28,6 +30,20 @@ def test_compiling_is_announced_and_its_code_is_reused_until_an_inlined_file_cha
 
     (tmp_path / "outer.py").write_text(OUTER)
     assert [run(1), run(1), run(22)] == [("1", "0", 1), ("1", "1", 0), ("22", "0", 1)]
+
+
+def test_processes_that_compile_at_once_keep_their_own_code(tmp_path, monkeypatch):
+    (tmp_path / "double.py").write_text("def double(x):\n    return 2 * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    double = importlib.import_module("double").double
+    first, later = kernel(double), kernel(double)
+    assert first(1.25) == 2.5
+    (index,) = Path(first.stats.cache_path).glob("*.nbi")
+    written = index.read_bytes()
+    index.unlink()  # the other process saw no index, and wrote its own first
+    assert kernel(double)(3) == 6
+    index.write_bytes(written)
+    assert later(1.25) == 2.5 and later.stats.cache_hits
 
 
 def test_aligned_arrays_start_on_a_cache_line():

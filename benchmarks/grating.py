@@ -11,7 +11,8 @@ from timing import best_time
 import pnp
 from pnp import metrics
 from pnp.figures import curves_figure, save_figure
-from pnp.grating import one_shot, prepare
+from pnp.grating import one_shot
+from pnp.preprocess import prepare
 from pnp.simulation.breast import Tissue
 from pnp.simulation.pairs import breast_pairs
 

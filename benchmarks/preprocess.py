@@ -14,7 +14,6 @@ import numpy as np
 from timing import best_time
 
 import pnp
-from pnp.config.correction import CorrectionOptions
 from pnp.preprocess import prepare
 from pnp.preprocess.center import find_center
 
@@ -75,9 +74,7 @@ def beside_algotom(views: int = 720, columns: int = 1024) -> None:
         print(f"centre, {name}: off by {find() - center:+.2f} in {best_time(find, 1, False):.3f} s")
 
     def ours(transmission: np.ndarray) -> np.ndarray:
-        return prepare(
-            pnp.Scan(projections=transmission, angles=geometry.angles), CorrectionOptions(center=center)
-        ).values
+        return prepare(pnp.Scan(projections=transmission, angles=geometry.angles), pnp.Config(center=center)).values
 
     for name, correct in {"nothing": lambda each: -np.log(each), "pnp": ours, "algotom": algotom_corrected}.items():
         errors = [np.linalg.norm(pnp.fbp(A, correct(each) - truth)) for each in (clean, faulty)]

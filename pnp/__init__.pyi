@@ -26,10 +26,10 @@ from .api import vector_geometry as vector_geometry
 from .config import Config as Config
 from .config.simulation import Simulation as Simulation
 from .config.training import Training as Training
-from .grating.retrieval import retrieve as retrieve
 from .pipeline import Reconstruction as Reconstruction
 from .pipeline import reconstruct as reconstruct
 from .pipeline import reconstruct_to as reconstruct_to
+from .preprocess.grating.retrieval import retrieve as retrieve
 from .scan import Scan as Scan
 from .simulation.dose import thin as thin
 from .simulation.head import head as head

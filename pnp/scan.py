@@ -1,6 +1,8 @@
 """A scan as a file holds it, and the measurements that correction makes of it."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -134,4 +136,5 @@ class Measurements:
     center: float  # in the file's own columns
     length_unit: str  # "mm", or "pixel" where no pixel size is known
     sensitivity: float | None = None  # set for differential phase
-    notes: tuple[str, ...] = ()  # what was found, assumed and repaired
+    counts: Sequence[Counter[str]] = ()  # for each row, how many samples the steps found faulty, by name
+    notes: tuple[str, ...] = ()  # what was found, assumed and repaired; `prepare` adds them

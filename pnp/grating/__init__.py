@@ -1,4 +1,4 @@
-"""Grating interferometry, from stepping counts to measurements and volumes. The names load on first use."""
+"""The joint fit of absorption and phase to a grating scan with one exposure a view. The names load on first use."""
 
 import lazy_loader
 

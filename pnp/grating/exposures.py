@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from denoisers.tv import TotalVariation
 from operators.fbp import fbp
 from operators.linear import Operator
-from pnp.grating.frames import Stepping
-from pnp.grating.reference import fit_reference
-from pnp.grating.unwrapping import SAMPLE, guide_slope
+from pnp.preprocess.grating.unwrapping import SAMPLE, guide_slope
 from pnp.solvers.weighting import filled
 
 SMOOTHING = (0.4, 0.4, 0.4, 0.2, 0.2, 0.2, 0.08, 0.08, 0, 0)  # in the first guess's rounds, over the object's value
@@ -49,16 +46,6 @@ class Exposures:
 
     def _phase_share(self) -> torch.Tensor:
         return self.visibility**2 / (1 + (1 - self.visibility**2).sqrt())
-
-
-def read_exposures(frames: Stepping, rows: range, device: torch.device | str) -> Exposures:
-    counts = torch.from_numpy(frames.counts(rows)[:, 0]).to(device)
-    flats = torch.from_numpy(frames.flats(rows)).to(device).flatten(2)
-    reference = fit_reference(flats, frames.flat_phases, frames.scan.flat_positions, frames.exposures)
-    beam, angle, visibility = reference.at(*reference.neighbours(len(counts)))[:3].reshape(3, *counts.shape)
-    usable = counts.isfinite() & (counts > 0)
-    angle = angle + counts.new_tensor(frames.phases % (2 * np.pi))[..., None]
-    return Exposures(torch.where(usable, counts, 0), beam * usable, visibility.clamp(max=0.99), angle)
 
 
 def first_guess(exposures: Exposures, A: Operator) -> tuple[torch.Tensor, torch.Tensor, float]:

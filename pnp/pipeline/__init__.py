@@ -91,12 +91,9 @@ def reconstruct_to(
 def _described(run: Run, scan: Scan) -> Reconstruction:
     """All but the values."""
     job, region = run.job, run.job.region
-    units = f"1/{region.length_unit}"
-    if len(scan.projections.shape) == 4 and job.config.signal in (None, "phase"):  # the pixel size cancels
-        units = "1/mm" if job.config.sensitivity or scan.sensitivity else "relative"
     return Reconstruction(
         volume=None,
-        units=units,
+        units=job.signal.units,
         grid=job.grid(job.slices),
         center=region.center,
         length_unit=region.length_unit,
@@ -118,7 +115,7 @@ def _begun(space: Workspace, suffix: str, header: Header) -> DiskArray:
 
 def _filled(result: Reconstruction, run: Run, sink: NDArray[np.float32] | DiskArray) -> Reconstruction:
     fbp_slice, tally = run.fill(sink)
-    notes = (*result.notes, *tally.sentences(result.units))
+    notes = (*result.notes, *map(str, run.job.signal.findings(tally.counts)), *tally.sentences(result.units))
     return replace(result, volume=sink, fbp_slice=fbp_slice, history=tally.history, notes=notes)
 
 

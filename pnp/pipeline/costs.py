@@ -11,11 +11,10 @@ from operators.cpu.planar_taps import STACK
 from pnp.config import Config
 from pnp.devices import choose_device
 from pnp.pipeline.job import LEARNT_FROM, full_grid, group_size
-from pnp.preprocess.counts import HALO
+from pnp.preprocess.calibration import BAND
 from pnp.preprocess.region import Region
-from pnp.preprocess.survey import BAND
+from pnp.preprocess.steps import denoising as projections
 from pnp.scan import Scan
-from pnp.selfsupervised import projections
 from pnp.streaming.denoising import SMALLEST, tiled_memory
 from pnp.streaming.memory import require
 from pnp.streaming.reading import row_bytes
@@ -24,6 +23,7 @@ CORRECTING, RETRIEVING, FITTING, PRE = 15, 40, 160, 16  # for each sample; stepp
 FBP, SOLVER = (8, 18), (104, 40)  # for each voxel, and for each binned sample
 WAITING = 4  # for each voxel of the slab before, while it is written
 PASS = 2**22  # the most pixels of small slices that a prior takes at once
+HALO = 5  # rows
 PRE_HALO = 128  # rows; the most that a denoiser declares
 ENOUGH = {"fbp": 2**27, "solver": 2**23}  # voxels; thicker slabs are no faster, and a kill would lose more
 TURNS = 4  # slabs for each worker, so that all finish at about the same time

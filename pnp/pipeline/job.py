@@ -23,9 +23,9 @@ from operators.linear import Operator
 from operators.padding import covering_grid
 from operators.phase import DifferentialPhase
 from pnp.config import Config
-from pnp.grating.oneshot import OneShot
-from pnp.pipeline.signal import Signal
+from pnp.pipeline.signal import solve_one_shot
 from pnp.pipeline.tally import Tally
+from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.region import Region
 from pnp.scan import Frames, Measurements
 from pnp.selfsupervised.slices import fit_post
@@ -59,7 +59,7 @@ class Slab:
 class Job:
     """It holds no open file, so it can go to another process. A slab's result does not depend on the other slabs."""
 
-    signal: Signal
+    signal: Preprocessor
     config: Config
     prior: Denoiser | None
     post: Denoiser | None
@@ -69,11 +69,11 @@ class Job:
 
     @property
     def region(self) -> Region:
-        return self.signal.found.region
+        return self.signal.region
 
     @property
     def slices(self) -> range:
-        return self.signal.found.slices
+        return self.region.slices(self.config.slices)
 
     @property
     def middle(self) -> int:
@@ -88,20 +88,20 @@ class Job:
 
     def widened(self, slices: range) -> range:
         """To whole groups, where the prior sees the slices of a planar scan in groups."""
-        size = group_size(self.region, self.config, isinstance(self.signal.found, OneShot))
+        size = group_size(self.region, self.config, self.signal.one_shot)
         return range(self.region.grid().shape[0])[slices.start // size * size : -(-slices.stop // size) * size]
 
     def slab(self, slices: range, device: torch.device) -> Slab:
         """Read, correct, reconstruct and denoise these slices, in memory."""
         solved = self.widened(slices)
-        measured, A, values = self._measure(solved, device)
-        tally, fbp_slice = Tally.of_samples(measured, self.region.binning), None
+        measured, A, values, result = self._measure(solved, device)
+        tally, fbp_slice = Tally.of_samples(measured), None
         if self.prior is None:
             volume = fbp(A, values, self.config.window)
         elif not measured.weights.any():  # as the solver leaves dead rows that have live ones beside them
             volume = torch.zeros(A.grid.shape)
         else:
-            result = self.solve(A, values, measured.weights, self.callback)
+            result = result or self.solve(A, values, measured.weights, self.callback)
             volume, tally = result.volume, tally + Tally.of(result)
         if self.middle in slices:
             at = self.middle - solved.start
@@ -126,10 +126,16 @@ class Job:
         steps = admm_steps if config.method == "admm" else pgd_steps
         return run(steps(term, prior), term, prior, config.iterations, config.tolerance, callback)
 
-    def _measure(self, slices: range, device: torch.device) -> tuple[Measurements, Operator, torch.Tensor]:
-        measured = self.signal.measure(slices, device)
+    def _measure(
+        self, slices: range, device: torch.device
+    ) -> tuple[Measurements, Operator, torch.Tensor, Result | None]:
+        result = None
+        if self.signal.one_shot:
+            result, measured = solve_one_shot(self.signal, slices, self.grid(slices), self.prior, device, self.callback)
+        else:
+            measured = self.signal.measure(self.region.binned_rows(slices), device)
         A = self.operator(measured.geometry, slices, measured.sensitivity)
-        return measured, A, as_tensor(measured.values).to(device)
+        return measured, A, as_tensor(measured.values).to(device), result
 
     @torch.no_grad()
     def solve(self, A: Operator, values: torch.Tensor, weights: Any, callback: Callback | None = None) -> Result:
@@ -138,11 +144,11 @@ class Job:
 
     def covered(self, device: torch.device) -> "Job":
         """With the one width that holds the object in bands all over the detector."""
-        if self.prior is None or not self.region.geometry.planar or isinstance(self.signal.found, OneShot):
+        if self.prior is None or not self.region.geometry.planar or self.signal.one_shot:
             return self
-        every, plain = range(self.region.grid().shape[0]), replace(self, signal=replace(self.signal, pre=None))
+        every, plain = range(self.region.grid().shape[0]), replace(self, signal=self.signal.undenoised)
         starts = np.linspace(0, max(len(every) - BAND, 0), min(-(-len(every) // BAND), BANDS)).round().astype(int)
-        grids = [covering_grid(*plain._measure(every[start : start + BAND], device)[1:]) for start in starts]
+        grids = [covering_grid(*plain._measure(every[start : start + BAND], device)[1:3]) for start in starts]
         ends = np.array([[grid.coordinates(axis)[[0, -1]] for axis in range(3)] for grid in grids])
         low, high, size = ends[..., 0].min(0), ends[..., 1].max(0), grids[0].voxel_size
         shape = ((high - low) / size).round().astype(int) + 1
@@ -155,7 +161,7 @@ class Job:
         count, *area = full_grid(self.region, self.config).shape
         height = min(max(LEARNT_FROM // math.prod(area), 1), count)
         first = int(np.clip(row // self.region.binning[0] - height // 2, 0, count - height))
-        measured, A, values = self._measure(self.widened(range(first, first + height)), device)
+        measured, A, values, _ = self._measure(self.widened(range(first, first + height)), device)
         solve = self.prior and partial(self._solve_views, measured.weights)
         return replace(self, post=fit_post(self.post, A, values, self.config, solve))
 

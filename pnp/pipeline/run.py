@@ -13,14 +13,11 @@ from pnp.acquisition.settings import complete
 from pnp.config import Config
 from pnp.config.method import ResourceOptions
 from pnp.pipeline import cone, signal
-from pnp.pipeline.costs import PRE_HALO, Costs
+from pnp.pipeline.costs import HALO, PRE_HALO, Costs
 from pnp.pipeline.job import Callback, Job, Slab, denoisers_of
 from pnp.pipeline.tally import Tally
-from pnp.preprocess.counts import HALO
-from pnp.preprocess.region import detector_region
-from pnp.preprocess.survey import telling_rows
+from pnp.preprocess.preprocessor import Preprocessor
 from pnp.scan import Scan
-from pnp.selfsupervised.projections import pre_denoiser
 from pnp.streaming import memory
 from pnp.streaming.denoising import largest_tile
 from pnp.streaming.disk import DiskArray, blocks, within
@@ -67,30 +64,29 @@ class Run:
     ) -> "Run":
         """Everything that holds for the whole scan. The settings are checked first, and then the memory."""
         prior, post = denoisers_of(config)
-        pre = pre_denoiser(config) if config.pre else None
-        region = detector_region(scan, config)
+        region = signal.plan(scan, config).region
         costs, room = Costs(scan, region, config, post), memory.budget(config.memory, pool.device)
         if post is not None:
             costs = replace(costs, tile=largest_tile(post, costs.voxels, pool.budget(0) // 3))
         costs.check(costs.settling(), room)
 
         remote = isinstance(pool, Cluster)
-        margin = HALO + config.depth * config.binning + PRE_HALO * bool(pre)
+        margin = HALO + (config.depth + 2) * config.binning + PRE_HALO * bool(config.pre)
         rows = region.rows[within(region.around(region.rows_for(region.slices(config.slices)), margin))]
         spare = 0 if remote else min(room // 8, room - costs.settling())
         scan = held(scan, rows, space, spare, progress)
         ahead = ReadAhead(scan.projections)
-        found = signal.survey(replace(scan, projections=ahead.frames), config, pre, pool.device)
+        found = signal.calibrate(replace(scan, projections=ahead.frames), config, pool.device)
         job = Job(found, config, prior, post, costs.tile, callback=None if remote else callback).covered(pool.device)
         if config.post == "noise2inverse":
-            band = telling_rows(scan.projections, region)
+            band = found.calibration.band
             job = job.trained(band[len(band) // 2], pool.device)
 
-        model = found.pre and found.pre.model
+        model = config.pre and found.calibration.fitted["pre"].model
         halo = (len(region.rows) if model.halo is None else model.halo + model.alignment) if model else 0
         area = math.prod(job.cover.shape[1:]) if job.cover else 0
         costs = replace(costs, region=job.region, area=area, halo=HALO + halo)
-        return cls(job, costs, pool, space, progress, ahead, (*scan.notes, *found.notes))
+        return cls(job, costs, pool, space, progress, ahead, scan.notes)
 
     def fill(self, sink: NDArray[np.float32] | DiskArray) -> tuple[NDArray[np.float32], Tally]:
         """Compute the slices that `sink` still lacks. Gives the middle slice by FBP, and the slabs' reports."""
@@ -137,7 +133,7 @@ class Run:
 
     def _stage(self, room: int) -> cone.Staged:
         """Correct each row of a cone-beam scan once, onto the disk."""
-        space, by_rows = self.space, self.job.signal.by_rows()
+        space, by_rows = self.space, self.job.signal
         shape = cone.geometry_of(self.job).shape
         first = self.job.region.rows_for(self.job.slices).start // self.job.region.binning[0]
         rows = range(first, first + shape[1])
@@ -148,12 +144,12 @@ class Run:
             band, measured = outcome
             for name, array in arrays.items():
                 array[:, within(band, rows)] = getattr(measured, name)
-            tally, count = self._tally() + Tally.of_samples(measured, self.job.region.binning), band.stop - rows.start
+            tally, count = self._tally() + Tally.of_samples(measured), band.stop - rows.start
             space.record([*arrays.values()], rows=count, tally=tally.model_dump(), sensitivity=measured.sensitivity)
             self.progress("rows corrected", count, len(rows))
 
         bands = blocks(rows[space.done.get("rows", 0) :], self.costs.band(room, self.pool.count))
-        measured = self.pool.map(signal.Signal.measure, by_rows, self._reading(bands, by_rows.rows_read))
+        measured = self.pool.map(Preprocessor.measure, by_rows, self._reading(bands, by_rows.rows_read))
         write_behind(store, zip(bands, measured, strict=True))
         return cone.Staged(self.job, self.costs, space.done["sensitivity"], room, **arrays)
 

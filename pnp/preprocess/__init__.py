@@ -1,26 +1,22 @@
-"""From a raw scan to line integrals and their weights.
+"""From a raw scan to one signal and its weights: calibrate once, then run the steps on any range of rows."""
 
-`survey` settles once what holds for the whole scan. After it, any slices can be corrected, in any order, with the same
-result: `correct_counts`, then (after a projection denoiser, if any) `measure`.
-"""
-
+from collections import Counter
 from dataclasses import replace
 
-from pnp.config.correction import CorrectionOptions
-from pnp.preprocess.counts import Counts, correct_counts
-from pnp.preprocess.measure import measure
-from pnp.preprocess.survey import Survey, survey
+from pnp.config import Config
+from pnp.preprocess.fitting import calibrate
+from pnp.preprocess.preprocessor import Preprocessor
 from pnp.scan import Measurements, Scan
 
-__all__ = ["Counts", "Survey", "correct_counts", "measure", "prepare", "survey"]
 
-
-def prepare(scan: Scan, options: CorrectionOptions | None = None) -> Measurements:
-    """The line integrals, weights, geometry and grid of the slices that `options` asks for."""
-    options = options or CorrectionOptions()
-    if options.slices is None and options.crop_rows is None:  # all of it is needed, so read it only once
+def prepare(scan: Scan, config: Config | None = None) -> Measurements:
+    """Calibrate, and measure the rows of the slices that `config` asks for."""
+    config = config or Config()
+    if config.slices is None and config.crop_rows is None:  # all of it is needed, so read it only once
         scan = replace(scan, projections=scan.projections[:])
-    found = survey(scan, options)
-    counts = correct_counts(found.source, found.region.rows_for(found.slices))
-    measured = measure(found, counts, found.slices)
-    return replace(measured, notes=found.notes + measured.notes)
+    preprocessor = calibrate(Preprocessor.plan(scan, config))
+    region = preprocessor.region
+    slices = region.slices(config.slices)
+    measured = preprocessor.measure(region.binned_rows(slices))
+    notes = tuple(map(str, preprocessor.findings(sum(measured.counts, Counter()))))
+    return replace(measured, grid=region.grid().slab(slices.start, slices.stop), notes=notes)

@@ -1,5 +1,6 @@
 """The part of the detector that is used, its geometry, and the rows that a range of slices needs."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -33,6 +34,16 @@ class Region:
     def order(self) -> NDArray[np.intp]:
         """The views in order of angle."""
         return around_circle(self.geometry.angles)[0]
+
+    @property
+    def samples(self) -> int:
+        """In one row of all the views, before binning."""
+        return self.geometry.views * len(self.columns)
+
+    def row_bytes(self, *stacks: Frames | None) -> int:
+        """The size of one row of all the frames of these stacks, as they are stored."""
+        pixels = (math.prod(each.shape[:-2]) * each.dtype.itemsize for each in stacks if each is not None)
+        return sum(pixels) * len(self.columns)
 
     def around(self, rows: range, margin: int) -> range:
         """These rows, and as many as there are of `margin` more on each side."""
@@ -84,24 +95,14 @@ class Region:
         start, stop = max(int(np.floor(rows.min())), 0), min(int(np.ceil(rows.max())) + 1, geometry.detector_shape[0])
         return range(start * tall, stop * tall)
 
-    def bin(self, values: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The mean of each square of (view, row, column) values, and its inverse variance."""
-        tall, wide = self.binning
-        if tall * wide == 1:
-            return values, weights
+    def binned_rows(self, slices: range) -> range:
+        """`rows_for`, counted after binning."""
+        rows = self.rows_for(slices)
+        return range(rows.start // self.binning[0], rows.stop // self.binning[0])
 
-        def total(array: NDArray[Any]) -> NDArray[np.float32]:
-            zero = np.zeros((), np.float32)
-            return sum((array[:, i::tall, j::wide] for i in range(tall) for j in range(wide)), zero)
-
-        measured = weights > 0
-        live = measured.any((0, 2)).reshape(-1, tall)
-        if not live.all():  # a dead row may be blank, so it is left out of a square that has a live one
-            live |= ~live.any(1, keepdims=True)
-            values = values * (live / live.mean(1, keepdims=True)).astype(np.float32).reshape(-1, 1)
-        variance = total(np.divide(1, weights, out=np.zeros_like(weights), where=measured))
-        weight = np.divide(total(measured) ** 2, variance, out=np.zeros_like(variance), where=variance > 0)
-        return total(values) / (tall * wide), weight
+    def unbinned(self, rows: range) -> range:
+        """The rows that make these binned ones."""
+        return range(rows.start * self.binning[0], rows.stop * self.binning[0])
 
 
 def detector_region(scan: Scan, options: CorrectionOptions) -> Region:

@@ -8,8 +8,8 @@ from operators.absorption import Absorption
 from operators.fbp import fbp
 from operators.phase import DifferentialPhase
 from pnp.config.simulation import Simulation
-from pnp.grating.retrieval import retrieve
-from pnp.grating.unwrapping import phase_per_slope, unwrap
+from pnp.preprocess.grating.retrieval import retrieve
+from pnp.preprocess.grating.unwrapping import phase_per_slope, unwrap
 from pnp.simulation.breast import breast
 from pnp.simulation.scanner import Scanner
 

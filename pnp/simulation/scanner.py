@@ -12,7 +12,7 @@ from operators.absorption import Absorption
 from operators.geometry import CircularGeometry, cone_beam, parallel_beam
 from operators.grid import Grid
 from pnp.config.simulation import Simulation
-from pnp.grating.curves import even_steps
+from pnp.preprocess.grating.curves import even_steps
 from pnp.scan import Scan
 from pnp.simulation.breast import Phantom, breast
 from pnp.simulation.fields import smooth_field

@@ -3,8 +3,10 @@
 import numpy as np
 
 import pnp
-from pnp.config.correction import CorrectionOptions
 from pnp.preprocess import prepare
+from pnp.preprocess.fitting import calibrate
+from pnp.preprocess.preprocessor import Preprocessor
+from pnp.preprocess.steps.dead_rows import DeadRows
 from tests.operators.ellipsoids import line_integrals
 
 HALF, FULL = np.arange(180.0), np.arange(240) * 1.5
@@ -56,7 +58,16 @@ def scan_of(geometry, counts, photons=20000, **changes):
 
 
 def corrected(scan, **options):
-    return prepare(scan, CorrectionOptions(**options))
+    return prepare(scan, pnp.Config(**options))
+
+
+def calibrated(scan, **options):
+    return calibrate(Preprocessor.plan(scan, pnp.Config(**options)))
+
+
+def with_own_weights(scan, **options):
+    """As `corrected`, before dead rows are given their neighbours' weights."""
+    return calibrated(scan, **options).before(DeadRows).measure(range(scan.projections.shape[-2]))
 
 
 def error(geometry, values, truth):

@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 
-from tests.pnp.preprocess.scans import DARK, FULL, OBJECTS, corrected, error, expose, parallel, project, rod, scan_of
+from tests.pnp.preprocess.scans import (
+    DARK,
+    FULL,
+    OBJECTS,
+    corrected,
+    error,
+    expose,
+    parallel,
+    project,
+    rod,
+    scan_of,
+    with_own_weights,
+)
 
 GEOMETRIES = {
     "half": parallel(),
@@ -68,7 +80,7 @@ def test_faulty_samples_are_filled_unweighted_and_counted(fault):
 def test_a_blank_view_row_band_or_pixel(where):
     geometry, counts, truth = case(geometry="stack")
     counts[where] = 0
-    result = corrected(scan_of(geometry, counts))
+    result = with_own_weights(scan_of(geometry, counts))
     assert not result.weights[where].any()
     assert np.count_nonzero(result.weights == 0) == counts[where].size
     assert error(geometry, result.values, truth) < 0.06
@@ -139,7 +151,7 @@ def test_pixels_that_are_dead_in_the_flats_are_filled_without_ring_removal(where
     geometry, counts, truth = case(geometry="stack")
     scan = scan_of(geometry, counts)
     scan.flats[where] = DARK
-    result = corrected(scan, remove_rings=False)
+    result = with_own_weights(scan, remove_rings=False)
     assert not result.weights[where].any()
     assert np.abs(result.values - truth)[where].mean() < 0.02
 

@@ -1,6 +1,6 @@
 import re
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +8,8 @@ import pytest
 import torch
 
 import pnp
-from pnp import preprocess
-from pnp.selfsupervised.preparation import denoised_counts, read_counts
-from pnp.selfsupervised.projections import fit_pre, pre_denoiser
+from pnp.preprocess import prepare
+from pnp.preprocess.steps.denoising import pre_denoiser
 
 QUICK = {"method": "fbp", "noise2self_steps": 80, "noise2self_batch": 4}
 DISCS = ((0, 0, 26, 0.02), (10, 5, 6, 0.02), (-9, -10, 3, -0.015))  # x, y, radius, attenuation
@@ -129,12 +128,7 @@ def test_weights_without_a_denoiser_are_refused():
 
 def test_the_weights_stay_those_of_the_raw_counts():
     config = pnp.Config(**QUICK | {"pre": "noise2self", "noise2self_steps": 5})
-    found, rows = preprocess.survey(rods(200)[0], config), range(8)
-    pre = fit_pre(pre_denoiser(config), partial(read_counts, found.source), found.region, config, torch.device("cpu"))
-    raw, denoised = (
-        preprocess.measure(found, counts, rows).weights
-        for counts in (preprocess.correct_counts(found.source, rows), denoised_counts(found.source, rows, pre))
-    )
+    raw, denoised = (prepare(rods(200)[0], each).weights for each in (pnp.Config(), config))
     np.testing.assert_allclose(denoised.mean(0), raw.mean(0), rtol=0.1)
 
 

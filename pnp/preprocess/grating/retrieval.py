@@ -8,8 +8,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from operators.checks import lengths
-from pnp.grating.curves import checked_phases, compare, moment_matrix
-from pnp.grating.reference import Reference, find_exposures, find_steps, fit_reference
+from pnp.preprocess.grating.curves import checked_phases, compare, moment_matrix
+from pnp.preprocess.grating.reference import Reference, find_exposures, find_steps, fit_reference
 from pnp_runtime.arrays import Array, as_tensor, like
 
 CHUNK = 2**24  # pixels x views that the tensor path works on at once
@@ -63,7 +63,7 @@ def retrieve(
         and rows * columns >= FEWEST_FUSED
         and not (counts.requires_grad or series.requires_grad)
     ):
-        from pnp.grating.fused import fused_signals as signals
+        from pnp.preprocess.grating.fused import fused_signals as signals
     else:
         signals = tensor_signals
     scans = [signals(scan, matrices, fitted) for scan in counts.reshape(-1, views, count, rows * columns)]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from pnp.grating.curves import basis, describe, even_steps, moment_matrix
+from pnp.preprocess.grating.curves import basis, describe, even_steps, moment_matrix
 
 SAMPLE = 4096  # pixels that the stepping and the noise level are judged by
 MAX_PERIODS = 8

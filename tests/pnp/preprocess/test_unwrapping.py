@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from pnp.grating.curves import wrap
-from pnp.grating.unwrapping import phase_per_slope, unwrap
+from pnp.preprocess.grating.curves import wrap
+from pnp.preprocess.grating.unwrapping import phase_per_slope, unwrap
 
 RADIANS_PER_SLOPE = 115  # the paper's scanner, for skin
 

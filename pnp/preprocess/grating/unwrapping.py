@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pnp.grating.curves import wrap
+from pnp.preprocess.grating.curves import wrap
 
 SAMPLE = 2**17  # pixels that the guide's factor is estimated from
 SLOPE, SMOOTH = [-0.5, 0, 0.5], np.bartlett(13)[1:-1] / 6

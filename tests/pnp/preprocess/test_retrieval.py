@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from pnp.grating.retrieval import retrieve
+from pnp.preprocess.grating.retrieval import retrieve
 
 FIVE = 2 * np.pi * np.arange(5) / 5
 

@@ -8,8 +8,8 @@ import torch
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
-from pnp.grating.curves import MOMENTS, compare, describe, wrap
-from pnp.grating.reference import Reference
+from pnp.preprocess.grating.curves import MOMENTS, compare, describe, wrap
+from pnp.preprocess.grating.reference import Reference
 from pnp_runtime.kernels import cached
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES, element, floor, fma, load, splat, sqrt, store, where

@@ -7,22 +7,23 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.config.correction import Kind
+from pnp.findings import Finding
 from pnp.noise import noise_scale
-from pnp.preprocess.counts import Source
+from pnp.preprocess.calibration import Calibration
 from pnp.preprocess.references import plausible
-from pnp.preprocess.region import Region
 from pnp.scan import Scan
 
 LARGEST_LOGARITHM = 20.0  # no detector measures a transmission of exp(-20)
 
 
-def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["auto"]) -> tuple[Source, list[str]]:
-    """How to normalise the scan, judged from these rows, and a sentence on each thing that was assumed."""
+def identify(scan: Scan, calibration: Calibration, given: Kind | Literal["auto"]) -> Calibration:
+    """With how to normalise the scan, and a finding on each thing that was assumed."""
+    region, rows = calibration.region, calibration.band
     raw = plausible(region.read(scan.projections, rows))
     sample = raw[:: len(raw) // 50 + 1]
     if np.isnan(sample).all():
         raise ValueError("The scan's middle rows hold no numbers, only NaN; choose others with --crop-rows.")
-    notes = []
+    findings = []
     dark = 0.0 if scan.darks is None else float(np.median(_levels(region.read(scan.darks, rows))))
     levels = np.zeros(0) if scan.flats is None else _levels(region.read(scan.flats, rows))
     lit = levels - dark > max(0.2 * np.quantile(levels - dark, 0.75), 0) if levels.size else levels > 0
@@ -40,30 +41,30 @@ def identify(scan: Scan, region: Region, rows: range, given: Kind | Literal["aut
     brightness, log_unit = 1.0, None
     if kind != "counts":
         what = "transmission" if kind == "transmission" else "line integrals, so no logarithm was taken"
-        notes.append(f"The projections were read as {what}" + ("; the flats were not used." if levels.size else "."))
+        ending = "; the flats were not used." if levels.size else "."
+        findings.append(Finding(kind, f"The projections were read as {what}{ending}"))
         log_unit = _log_unit(raw) if kind == "line-integrals" else None
     elif flats is None:
         profile = _levels(sample.transpose(2, 0, 1))
         brightness = max(float(np.quantile(profile, 0.98)) - dark, 1e-12)
-        notes.append(f"There are no usable flats; the brightest columns, {brightness:.5g} counts, stand for the beam.")
+        wording = "There are no usable flats; the brightest columns, {counts:.5g} counts, stand for the beam."
+        findings.append(Finding("no-flats", wording, {"counts": brightness}))
     else:
         if not lit.all():
-            notes.append(f"{np.sum(~lit)} of the {len(lit)} flats are blank, and were left out.")
-        if len(times := np.unique(positions[lit])) > 1:
-            notes.append(f"Flats were taken at {len(times)} points of the scan, and interpolated between them.")
+            wording = "{blank} of the {flats} flats are blank, and were left out."
+            findings.append(Finding("blank-flats", wording, {"blank": int(np.sum(~lit)), "flats": len(lit)}))
+        if (points := len(np.unique(positions[lit]))) > 1:
+            wording = "Flats were taken at {points} points of the scan, and interpolated between them."
+            findings.append(Finding("interpolated-flats", wording, {"points": points}))
     if kind == "counts" and scan.darks is None:
-        notes.append("There are no darks; the dark level was taken to be 0.")
-    source = Source(
-        projections=scan.projections,
-        flats=flats,
-        darks=scan.darks if kind == "counts" else None,
-        flat_positions=np.where(lit, positions, np.nan),
-        region=region,
+        findings.append(Finding("no-darks", "There are no darks; the dark level was taken to be 0."))
+    return calibration.updated(
+        *findings,
         kind=kind,
+        flat_positions=None if flats is None else np.where(lit, positions, np.nan),
         brightness=np.full(len(raw), brightness),
         log_unit=log_unit,
     )
-    return source, notes
 
 
 def kind_of(frames: NDArray[Any]) -> Kind:

@@ -11,12 +11,36 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.preprocess.references import across_columns
+from pnp.preprocess.slab import Slab
+from pnp.preprocess.step import Step
 from pnp_runtime.arrays import Floats
 from pnp_runtime.threads import run_tasks
 
 SECTORS = 12  # ranges of angle that must agree on a stripe
 WINDOW = 15  # columns; stripes up to half as wide are found
 ROWS = 4  # for each task
+
+
+class Stripes(Step):
+    """Offsets that hold at all angles."""
+
+    working_bytes = 1
+
+    @property
+    def enabled(self) -> bool:
+        return self.config.remove_rings
+
+    def apply(self, slab: Slab) -> None:
+        remove_stripes(slab["values"], self.region.order, self.region.geometry.center)
+
+
+class ErraticColumns(Stripes):
+    """Single pixels that disagree with their neighbours in many views."""
+
+    scan_types = ("absorption",)
+
+    def apply(self, slab: Slab) -> None:
+        repair_columns(slab["values"], slab["weights"], self.region.order, self.region.geometry.center)
 
 
 def repair_columns(values: Floats, weights: Floats, order: NDArray[np.intp], center: float) -> None:

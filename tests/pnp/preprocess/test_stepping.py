@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 import pnp
-from pnp.grating import prepare
+from pnp.preprocess import prepare
 from pnp.simulation.breast import Tissue, breast
 from pnp.simulation.materials import coefficients
 from pnp.simulation.scanner import Scanner

@@ -2,11 +2,11 @@
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import factorial
 
 from pnp.preprocess import repair
-from pnp.preprocess.counts import Counts
+from pnp.preprocess.slab import Slab
+from pnp.preprocess.step import Step
 from pnp_runtime.arrays import Floats
 from pnp_runtime.kernels import cached
 
@@ -21,25 +21,46 @@ def _excess_table() -> Floats:
     return np.maximum(np.exp(expected) / mean[:, 0], 1).astype(np.float32)
 
 
-def line_integrals(counts: Counts, order: NDArray[np.intp]) -> tuple[Floats, Floats]:
-    """-log(transmission), and its inverse variance in counts. `order` lists the views by angle.
+class Logarithm(Step):
+    """-log(transmission), and its inverse variance in counts.
 
     A weight taken from a sample's own count would favour those that noise made bright, so it comes from the adjacent
     views wherever they agree with the sample.
     """
-    transmission, adjacent, excess = counts.transmission, repair.adjacent_views(order), _excess_table()
-    values, weights = np.empty_like(transmission), np.empty_like(transmission)
 
-    def task(view: int) -> None:
-        frames = (transmission[view], transmission[adjacent[view, 0]], transmission[adjacent[view, 1]])
-        _debias(*frames, counts.photon, counts.floor, counts.beam, excess, values[view], weights[view])
-        weights[view] *= counts.measured[view]
-        np.negative(np.log(values[view], out=values[view]), out=values[view])
+    scan_types = ("absorption",)
+    working_bytes = 9
+    result_bytes = 8
 
-    repair.each_view(task, values)
-    if np.isnan(values.min()):
-        repair.fill(values, order, blank=0)
-    return values, weights
+    def apply(self, slab: Slab) -> None:
+        transmission, order = slab["transmission"], self.region.order
+        adjacent, excess = repair.adjacent_views(order), _excess_table()
+        values, weights = np.empty_like(transmission), np.empty_like(transmission)
+
+        def task(view: int) -> None:
+            frames = (transmission[view], transmission[adjacent[view, 0]], transmission[adjacent[view, 1]])
+            _debias(*frames, slab["photon"], slab["floor"], slab["beam"], excess, values[view], weights[view])
+            weights[view] *= slab["measured"][view]
+            np.negative(np.log(values[view], out=values[view]), out=values[view])
+
+        repair.each_view(task, values)
+        if np.isnan(values.min()):
+            repair.fill(values, order, blank=0)
+        slab.arrays = {"values": values, "weights": weights}
+
+
+class RestoreUnit(Step):
+    """Line integrals in a unit of their own were corrected as if they were logarithms. Their noise is uniform."""
+
+    working_bytes = 1
+
+    @property
+    def enabled(self) -> bool:
+        return self.calibration.log_unit is not None
+
+    def apply(self, slab: Slab) -> None:
+        slab["values"] *= np.float32(self.calibration.log_unit)
+        slab["weights"][:] = slab["weights"] > 0
 
 
 @cached

@@ -1,0 +1,1 @@
+"""The stepping curves of a grating interferometer: retrieval, unwrapping, drift and calibration."""

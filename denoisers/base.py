@@ -13,7 +13,7 @@ from pnp_runtime.arrays import Array, as_tensor, like
 class Guided(Protocol):
     """A prior whose action at each place is fixed from a guide, before a solver's iterations start.
 
-    Volumes are (..., z, y, x). If `coupled`, a slice's result depends on the two adjacent slices, and otherwise on none.
+    Volumes are (..., z, y, x). If `coupled`, a slice's result depends on the two adjacent slices, or else on none.
     """
 
     broad_stiffness: float  # about how much of a broad pattern it removes at most

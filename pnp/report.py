@@ -10,12 +10,13 @@ from scipy import ndimage
 from denoisers.noise import estimate_noise
 from pnp.config import Config
 from pnp.devices import choose_device
-from pnp.pipeline import Reconstruction, reconstruct
-from pnp.pipeline.costs import Costs
+from pnp.pipeline import Reconstruction, costs, reconstruct
+from pnp.pipeline.job import Job
 from pnp.preprocess.region import detector_region
 from pnp.scan import Scan
 from pnp.streaming import memory
 from pnp.streaming.memory import size_text
+from pnp.streaming.slabs import within
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,21 +55,25 @@ def preview(scan: Scan, config: Config, slices: int = 1) -> Reconstruction:
 
 def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str]:
     """The volume that a run will make, its noise by FBP, and the memory and time that it will take on this machine."""
-    config = config.model_copy(update={"center": middle.center})
-    region = detector_region(scan, config).with_center(middle.center)
-    slices = region.slices(config.slices)
+    config = config.model_copy(update={"center": middle.center, "save_pre_weights": None})
+    job = Job.of(scan, config)
+    slices = job.slices
     shape = (len(slices), *middle.grid.shape[1:])
     voxels = math.prod(shape)
     noise = float(estimate_noise(middle.fbp_slice)[0])
     bright = np.quantile(np.abs(ndimage.uniform_filter(middle.fbp_slice, 5)), 0.99)
-    room = memory.budget(config.memory, choose_device(config.device))
-    peak = memory.overhead() + Costs(scan, region, config).peak(slices, room)
+    budget = memory.budget(config.memory, choose_device(config.device))
+    slabs = [slab.padded for slab in costs.slabs(job, budget)]
+    largest = max(slabs, key=len)
+    task = max(min(costs.slab_memory(job, largest), budget), costs.least_memory(job, largest))
+    peak = memory.overhead() + max(costs.calibration_memory(job), task)
 
     start = time.perf_counter()
     trial = preview(scan, config, TRIAL_SLICES)
     seconds = {"fbp": (time.perf_counter() - start) * voxels / trial.volume.size}
     if config.method != "fbp":
-        seconds[config.method] = seconds["fbp"] + voxels * _solver_seconds(scan, config, shape[2])
+        solved = sum(map(len, slabs)) * math.prod(shape[1:])
+        seconds[config.method] = seconds["fbp"] + solved * _solver_seconds(scan, config, shape[2])
     return {
         "Volume": f"{' x '.join(map(str, shape))} voxels of {middle.grid.voxel_size[2]:.4g} {middle.length_unit}, "
         + size_text(4 * voxels),
@@ -114,6 +119,9 @@ def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
     }
     coarse["voxel_size"] = config.voxel_size and config.voxel_size * factor
     small = _middle(scan, config.model_copy(update=coarse), config.depth)
+    if (region := detector_region(scan, small)).geometry.planar:  # or a whole block would be solved about those slices
+        rows = region.rows[within(region.rows_for(region.slices(small.slices)))]
+        small = small.model_copy(update={"crop_rows": f"{rows.start}:{rows.stop}", "slices": None})
     stamps = [time.perf_counter()]
     trial = reconstruct(scan, small, lambda _: stamps.append(time.perf_counter()))
     return float(np.median(np.diff(stamps))) * (len(stamps) + 1) / trial.volume.size  # the set-up is two iterations

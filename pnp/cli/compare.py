@@ -45,11 +45,11 @@ def compare(
     rows: dict[str, dict[str, object]] = {trial.denoiser: {} for trial in trials}
     chosen = detector_region(data, settings).slices(settings.slices)
     middle = chosen[len(chosen) // 2]
-    settled: dict[str, object] = {"slices": f"{middle}:{middle + 1}"}
+    fixed: dict[str, object] = {"slices": f"{middle}:{middle + 1}"}
     for trial in trials:
         began = time.perf_counter()
-        result = reconstruct(data, trial.model_copy(update=settled))
-        settled["center"] = result.center
+        result = reconstruct(data, trial.model_copy(update=fixed))
+        fixed["center"] = result.center
         title = f"{trial.denoiser}, strength {trial.strength:g}"
         print(f"{title}: {len(result.history)} iterations in {time.perf_counter() - began:.1f} s.", flush=True)
         rows[trial.denoiser] |= {"FBP": result.fbp_slice, title: result.volume[0]}

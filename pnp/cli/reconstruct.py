@@ -54,7 +54,7 @@ def reconstruct(
 
 def _solver_flags(settings: Config) -> list[str]:
     """Those that are not at their defaults."""
-    names = {"denoiser", "strength", "depth", "nonnegative", "iterations", "tolerance"}
+    names = {"denoiser", "strength", "depth", "nonnegative", "iterations", "tolerance", "restore"}
     return [f"--{name}" for name in settings.model_dump(include=names, exclude_defaults=True)]
 
 

@@ -1,12 +1,13 @@
 """How the volume is computed, on which grid, and with what."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ByteSize, Field
 
 from denoisers.registry import denoiser_names
 from pnp.config.options import Options
+from pnp.solvers.registry import METHODS
 
 
 def _registered(name: str) -> str:
@@ -16,6 +17,12 @@ def _registered(name: str) -> str:
         if each in names:
             return each
     raise ValueError(f"choose from {', '.join(names)}")
+
+
+def _method(name: str) -> str:
+    if (choice := name.strip().lower().replace("_", "-")) not in (names := [*METHODS, "fbp"]):
+        raise ValueError(f"choose from {', '.join(names)}")
+    return choice
 
 
 def check_device(name: str) -> str:
@@ -30,7 +37,7 @@ DenoiserName = Annotated[str, AfterValidator(_registered)]
 class MethodOptions(Options):
     """How the volume is computed."""
 
-    method: Literal["admm", "pgd", "fbp"] = "admm"
+    method: Annotated[str, AfterValidator(_method)] = Field(default="admm", title="|".join([*METHODS, "fbp"]))
     """Plug-and-play ADMM or proximal gradient descent, or filtered backprojection alone."""
     denoiser: DenoiserName = Field(default="insidenet", title="NAME")
     """The solver's prior: insidenet, insidenet-gated, unet, bm3d, tv, or one that another package registers."""
@@ -43,13 +50,20 @@ class MethodOptions(Options):
     window: Literal["ramp", "shepp-logan", "cosine", "hamming", "hann"] = "ramp"
     """FBP's filter, from the sharpest to the smoothest."""
     depth: int = Field(default=4, ge=1, le=16, title="SLICES")
-    """How many neighbouring slices the prior sees together. Use 1 if the rows show unrelated objects."""
+    """Above 1, insidenet sees adjacent slices together, in blocks of 4 times this. Use 1 for unrelated rows."""
     nonnegative: bool = False
     """Let the solver return no negative values."""
     iterations: int = Field(default=100, ge=1, le=100_000, title="COUNT")
     """The most iterations of the solver."""
     tolerance: float | None = Field(default=None, ge=0, title="RESIDUAL")
     """Stop at this relative fixed-point residual. By default, once the residual is far below the noise."""
+    restore: bool | None = None
+    """Put back what the prior removed and the data prove. By default, for insidenet."""
+
+    def solver_settings(self) -> dict[str, Any]:
+        """A one-shot scan is fitted even under FBP, and then by ADMM."""
+        names = {"strength", "nonnegative", "iterations", "tolerance", "restore"}
+        return self.model_dump(include=names) | {"method": "admm" if self.method == "fbp" else self.method}
 
 
 class GridOptions(Options):

@@ -6,22 +6,21 @@ from typing import NamedTuple
 
 import torch
 
+from denoisers.base import Denoiser
+from denoisers.registry import as_denoiser
 from operators.grid import Grid
 from pnp.config import Config
 from pnp.devices import choose_device
 from pnp.grating.exposures import Exposures
-from pnp.grating.joint import JointFit
+from pnp.grating.joint import joint_fit
 from pnp.preprocess.fitting import calibrate
 from pnp.preprocess.fitting.grating import phase_sign
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.slab import Slab
 from pnp.preprocess.steps.binning import bin_slab
 from pnp.scan import Measurements, Scan
-from pnp.solvers.admm import admm_steps
-from pnp.solvers.pgd import pgd_steps
-from pnp.solvers.prior import Prior
-from pnp.solvers.run import Result, run
-from pnp.solvers.solve import PriorLike
+from pnp.solvers.public import PriorLike
+from pnp.solvers.solve import Result, Settings, solve
 
 SIGNALS = ("absorption", "phase")
 MEMORY = 160  # bytes for each sample, beyond those of a solve for one signal
@@ -46,8 +45,9 @@ def one_shot(
         raise ValueError(f"The scan has {steps} steps a view, not one; use pnp.reconstruct, or give --steps.")
     preprocessor, slices = calibrate(planned), planned.region.slices(config.slices)
     grid = preprocessor.region.grid().slab(slices.start, slices.stop)
-    result, measurements = fit_exposures(preprocessor, slices, grid, prior, choose_device(config.device), callback)
-    result.volume = result.volume.cpu().numpy()
+    denoiser, device = as_denoiser(prior or config.denoiser), choose_device(config.device)
+    result, measurements = fit_exposures(preprocessor, slices, grid, denoiser, device, callback)
+    result.volume, result.fixed_point = result.volume.cpu().numpy(), result.fixed_point.cpu().numpy()
     notes = [str(finding) for finding in preprocessor.findings()]
     notes += ["The joint fit diverged, so its sinograms are doubtful."] if result.diverged else []
     return Fit(result, {name: replace(each, notes=tuple(notes)) for name, each in measurements.items()})
@@ -58,7 +58,7 @@ def fit_exposures(
     preprocessor: Preprocessor,
     slices: range,
     grid: Grid,
-    prior: PriorLike | None,
+    denoiser: Denoiser,
     device: torch.device,
     callback: Callback | None = None,
 ) -> Fit:
@@ -69,17 +69,16 @@ def fit_exposures(
     slab, geometry = preprocessor.run(rows), region.geometry.select(rows=slice(rows.start, rows.stop))
     exposures = Exposures(**{name: torch.from_numpy(each).to(device) for name, each in slab.arrays.items()})
     sensitivity = of["phase"].sensitivity or 1
-    term = JointFit(exposures, geometry, grid, sensitivity)
-    if phase_sign(preprocessor, term.data()[0].cpu().numpy(), term.factor) < 0:  # a bound needs the right sign
-        del term
-        term = JointFit(replace(exposures, angle=-exposures.angle), geometry, grid, sensitivity)
-
-    priors = Prior(prior or config.denoiser, term, config.strength, config.nonnegative, config.depth)
-    steps = (pgd_steps if config.method == "pgd" else admm_steps)(term, priors)
-    result = run(steps, term, priors, config.iterations, config.tolerance, callback)
+    coupled = config.depth > 1 and denoiser.as_prior() is not None
+    problem = joint_fit(exposures, geometry, grid, sensitivity, coupled)
+    absorption = problem.sinograms(problem.start)[0].cpu().numpy()
+    if phase_sign(preprocessor, absorption, problem.factor) < 0:  # a bound needs the right sign
+        del problem
+        problem = joint_fit(replace(exposures, angle=-exposures.angle), geometry, grid, sensitivity, coupled)
+    result = solve(problem, denoiser, Settings(**config.solver_settings()), callback)
 
     measurements = {}
-    for name, values, weights in zip(SIGNALS, term.data(), term.weights, strict=True):
+    for name, values, weights in zip(SIGNALS, problem.sinograms(result.volume), problem.weights, strict=True):
         slab = Slab(rows, {"values": values.cpu().numpy(), "weights": weights.cpu().numpy()})
         bin_slab(slab, *region.binning)
         measurements[name] = replace(of[name].measurements(slab), grid=grid)

@@ -11,15 +11,18 @@ from numpy.typing import NDArray
 
 from operators.grid import Grid
 from pnp import files
+from pnp.acquisition.settings import complete
 from pnp.config import Config
+from pnp.config.method import ResourceOptions
 from pnp.files.frames import LazyFrames
 from pnp.files.volumes import Header
-from pnp.pipeline.job import Callback
-from pnp.pipeline.run import Run, completed, portable
+from pnp.pipeline import run
+from pnp.pipeline.job import Callback, Job
+from pnp.pipeline.report import Report
 from pnp.scan import Scan
-from pnp.solvers.run import Iteration
+from pnp.solvers.solve import Iteration
 from pnp.streaming.disk import DiskArray
-from pnp.streaming.reading import Progress
+from pnp.streaming.executor import Executor, Progress
 from pnp.streaming.workers import workers
 from pnp.streaming.workspace import Workspace, resumable, stamps
 
@@ -53,11 +56,11 @@ class Reconstruction:
 
 def reconstruct(scan: Scan, config: Config | None = None, callback: Callback | None = None) -> Reconstruction:
     """Reconstruct `scan` as `config` says. Unless it runs on a cluster, each slab's solver calls `callback`."""
-    scan, config = completed(scan, config or Config())
+    scan, config = _completed(scan, config or Config())
     with workers(config) as pool, tempfile.TemporaryDirectory(prefix="pnp-") as folder:
-        run = Run.settle(scan, config, pool, Workspace(Path(folder)), lambda *_: None, callback)
-        result = _described(run, scan)
-        return _filled(result, run, np.empty(result.grid.shape, np.float32))
+        executor = Executor(pool, Workspace(Path(folder)), lambda *_: None, Report())
+        job = run.calibrated(scan, config, executor, callback)
+        return _filled(job, executor, np.empty(job.grid(job.slices).shape, np.float32))
 
 
 def reconstruct_to(
@@ -73,50 +76,69 @@ def reconstruct_to(
 
     `progress(what, done, total)` is called as the work advances.
     """
-    path, (scan, config) = Path(path), completed(scan, config or Config())
+    path, (scan, config) = Path(path), _completed(scan, config or Config())
     files.check_output(path, scan.sources, overwrite)
     with resumable(path, _identity(scan, config), overwrite) as space, workers(config) as pool:
         if space.done and config.save_pre_weights and config.save_pre_weights.exists():  # the run before saved them
             config = config.model_copy(update={"save_pre_weights": None})
-        run = Run.settle(scan, config, pool, space, progress, callback)
-        result = _described(run, scan)
-        sink = _begun(space, path.suffix, Header.of(result.grid.shape, **result._facts()))
-        result = _filled(result, run, sink)
+        executor = Executor(pool, space, progress, Report())
+        job = run.calibrated(scan, config, executor, callback)
+        sink = _begun(space, path.suffix, Header.of(job.grid(job.slices).shape, **_described(job)._facts()))
+        result = _filled(job, executor, sink)
         files.check_output(path, scan.sources, overwrite)  # hours may have passed
         space.end()
         volume = replace(sink, path=sink.path.replace(path.resolve()))
     return replace(result, volume=LazyFrames(volume.shape, volume.dtype, volume.__getitem__))
 
 
-def _described(run: Run, scan: Scan) -> Reconstruction:
-    """All but the values."""
-    job, region = run.job, run.job.region
+def _completed(scan: Scan, config: Config) -> tuple[Scan, Config]:
+    """The scan and the config, each with what the other says."""
+    if not isinstance(scan, Scan) or not isinstance(config, Config):
+        raise TypeError(
+            f"Expected a Scan and a Config, but got a {type(scan).__name__} and a {type(config).__name__}. Make them "
+            "with pnp.read_scan(path) or pnp.Scan(projections=...), and pnp.Config(...)."
+        )
+    scan = complete(scan, config)
+    if len(scan.projections.shape) == 3 and config.signal not in (None, "absorption"):
+        raise ValueError(f"The scan has no phase steps, so no {config.signal} signal; if it should have, give --steps.")
+    return scan, config.model_copy(update=scan.options.model_dump(exclude_none=True))
+
+
+def _described(job: Job) -> Reconstruction:
+    """All that is known before the slabs are done."""
     return Reconstruction(
         volume=None,
-        units=job.signal.units,
+        units=job.preprocessor.units,
         grid=job.grid(job.slices),
-        center=region.center,
-        length_unit=region.length_unit,
-        config=portable(job.config),
+        center=job.region.center,
+        length_unit=job.region.length_unit,
+        config=_portable(job.config),
         fbp_slice=np.empty(0, np.float32),
-        notes=run.notes,
-        sources=scan.sources,
+        sources=job.preprocessor.scan.sources,
     )
 
 
 def _begun(space: Workspace, suffix: str, header: Header) -> DiskArray:
     """The values of the output, which is still in the workspace. Slices that an earlier run finished are kept."""
     path = space.array("volume", header.shape).path
-    if "slices" not in space.done:
+    if "offset" not in space.done:
         with path.open("w+b") as file:
             space.done["offset"] = header.write(file, suffix)
     return DiskArray(path, header.shape, offset=space.done["offset"])
 
 
-def _filled(result: Reconstruction, run: Run, sink: NDArray[np.float32] | DiskArray) -> Reconstruction:
-    fbp_slice, tally = run.fill(sink)
-    notes = (*result.notes, *map(str, run.job.signal.findings(tally.counts)), *tally.sentences(result.units))
-    return replace(result, volume=sink, fbp_slice=fbp_slice, history=tally.history, notes=notes)
+def _filled(job: Job, executor: Executor[Report], volume: NDArray[np.float32] | DiskArray) -> Reconstruction:
+    preview, pre = executor.space.array("preview", (1, *volume.shape[1:])), job.preprocessor
+    executor.arrays |= {"volume": volume, "preview": preview}
+    run.fill(job, executor)
+    report = executor.report
+    notes = (*pre.scan.notes, *map(str, pre.findings(report.counts) + report.findings(pre.units)))
+    return replace(_described(job), volume=volume, fbp_slice=preview[0], history=report.history, notes=notes)
+
+
+def _portable(config: Config) -> Config:
+    """`config` without what ties it to one machine."""
+    return config.model_copy(update=ResourceOptions().model_dump() | {"save_pre_weights": None})
 
 
 def _identity(scan: Scan, config: Config) -> dict[str, Any]:
@@ -128,4 +150,4 @@ def _identity(scan: Scan, config: Config) -> dict[str, Any]:
                 digest.update(np.ascontiguousarray(part).data)
         elif name not in ("notes", "sources", "options"):
             digest.update(repr(getattr(value, "shape", value)).encode())
-    return portable(config).model_dump(mode="json") | {"the input": digest.hexdigest()}
+    return _portable(config).model_dump(mode="json") | {"the input": digest.hexdigest()}

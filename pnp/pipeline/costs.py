@@ -1,141 +1,145 @@
-"""The memory that a slab takes, and so how thick the slabs are. The factors are bytes, fitted to measured peaks."""
+"""The bytes that a task takes, added up from what its parts declare, and the slabs that fit a memory budget."""
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from denoisers.base import Denoiser
-from denoisers.insidenet.model import CPU_CHUNK
-from denoisers.tiling import TILE
 from operators.cpu.planar_taps import STACK
-from pnp.config import Config
-from pnp.devices import choose_device
-from pnp.pipeline.job import LEARNT_FROM, full_grid, group_size
-from pnp.preprocess.calibration import BAND
-from pnp.preprocess.region import Region
-from pnp.preprocess.steps import denoising as projections
-from pnp.scan import Scan
-from pnp.streaming.denoising import SMALLEST, tiled_memory
-from pnp.streaming.memory import require
+from pnp.grating import oneshot
+from pnp.pipeline.cover import cover_memory, solved_grid
+from pnp.pipeline.job import Job
+from pnp.pipeline.methods import fbp_memory
+from pnp.selfsupervised import slices as noise2inverse
+from pnp.solvers.solve import solver_memory
+from pnp.streaming import blocked, memory
+from pnp.streaming.denoising import tiled_memory
 from pnp.streaming.reading import row_bytes
+from pnp.streaming.slabs import Slab, cut
 
-CORRECTING, RETRIEVING, FITTING, PRE = 15, 40, 160, 16  # for each sample; stepping counts 6 more for each step
-FBP, SOLVER = (8, 18), (104, 40)  # for each voxel, and for each binned sample
-WAITING = 4  # for each voxel of the slab before, while it is written
-PASS = 2**22  # the most pixels of small slices that a prior takes at once
-HALO = 5  # rows
-PRE_HALO = 128  # rows; the most that a denoiser declares
-ENOUGH = {"fbp": 2**27, "solver": 2**23}  # voxels; thicker slabs are no faster, and a kill would lose more
+ENOUGH_FBP, ENOUGH_SOLVED = 2**27, 2**23  # voxels; thicker slabs are no faster, and a kill would lose more
 TURNS = 4  # slabs for each worker, so that all finish at about the same time
-FOR_PIXEL = {"insidenet": 35, "insidenet-gated": 55, "tv": 50, "bm3d": 60}
-AS_PRIOR = FOR_PIXEL | {"insidenet": 90}
+LARGE = 2**21  # voxels of a slice whose blocks are thinner
 
 
-def denoising(name: str | None, pixels: int, costs: dict[str, int] = FOR_PIXEL) -> int:
-    """The bytes that the denoiser of that name takes for so many pixels at once."""
-    return 0 if name is None else costs.get(name, Denoiser.memory) * pixels
+def coupled_blocks(depth: int, area: int) -> tuple[int, int]:
+    """The core and the halo of a planar scan's blocks, in slices. Results depend on these, so memory has no say."""
+    return depth * (4 if area <= LARGE else 2), (depth + 2) // 2
 
 
-@dataclass(frozen=True, eq=False)
-class Costs:
-    """Of one scan under one config."""
+def slabs(job: Job, budget: int, workers: int = 1) -> list[Slab]:
+    """How the run's slices are cut."""
+    slices, one_shot = job.slices, job.preprocessor.one_shot
+    if not job.region.geometry.planar:
+        if job.prior or (workers == 1 and slab_memory(job, slices) <= budget):
+            return cut(slices, len(slices))
+        return cut(
+            slices, min(blocked.slab_thickness(job.grid(slices), disk_budget(job, budget)), _share(slices, workers))
+        )
+    if job.coupled:
+        return cut(slices, *coupled_blocks(job.config.depth, _area(job)), job.all_slices)
+    if one_shot:  # its first guess pools the slices that are fitted together
+        return cut(slices, job.config.depth, 0, job.all_slices)
+    enough = max((ENOUGH_SOLVED if job.prior else ENOUGH_FBP) // _area(job), STACK)
+    most = min(enough, _share(slices, 1 if workers == 1 else TURNS * workers))
+    size = _most(job.all_slices, most, lambda some: slab_memory(job, some), budget)
+    return cut(slices, size if size < STACK or size >= len(slices) else size // STACK * STACK)  # the kernels' stacks
 
-    scan: Scan
-    region: Region
-    config: Config
-    post: Denoiser | None = None
-    tile: int = SMALLEST  # of `post`
-    area: int = 0  # of a slice as it is solved, where that is more than the result's
-    halo: int = HALO  # the rows that are read beyond a slab's own, on each side
 
-    @property
-    def one_shot(self) -> bool:
-        return self.scan.projections.shape[1:-2] == (1,)
+def bands(job: Job, rows: range, budget: int, workers: int) -> list[Slab]:
+    """How these binned rows are cut to be corrected. One band waits to be written while the next is made."""
 
-    @property
-    def voxels(self) -> int:
-        """In one slice."""
-        return max(self.area, math.prod(full_grid(self.region, self.config).shape[1:]))
+    def cost(some: range) -> int:
+        return _correcting(job, some) + 8 * len(some) * _samples(job)
 
-    @property
-    def samples(self) -> int:
-        """In one binned row of all the views."""
-        return self.region.geometry.views * len(self.region.columns) // self.region.binning[1]
+    return cut(rows, _most(job.all_slices, _share(rows, workers), cost, budget))
 
-    def measuring(self, rows: int) -> int:
-        """To correct so many of the file's rows, while the next are read."""
-        steps = math.prod(self.scan.projections.shape[1:-2])
-        each = CORRECTING if len(self.scan.projections.shape) == 3 else RETRIEVING + 6 * steps
-        each += PRE * steps * bool(self.config.pre)
-        row = each * self.region.geometry.views * len(self.region.columns) + 2 * row_bytes(self.scan.projections)
-        row += sum(4 * row_bytes(stack) for stack in (self.scan.flats, self.scan.darks) if stack is not None)
-        return min(rows + 2 * self.halo, len(self.region.rows)) * row + denoising(self.config.pre, self._frame(rows))
 
-    def reconstructing(self, slices: int, rows: int) -> int:
-        """To make so many slices from so many binned rows."""
-        solves = self.config.method != "fbp" or self.one_shot
-        for_voxel, for_sample = SOLVER if solves else FBP
-        arrays = for_voxel * (1 + self.one_shot) * slices * self.voxels
-        arrays += (for_sample + FITTING * self.one_shot) * rows * self.samples
-        stack = 4 * STACK * max(self.samples, solves * self.voxels)  # the kernels' own layout
-        on_cpu = not self.config.device.startswith("cuda") and choose_device(self.config.device).type == "cpu"
-        chunked = on_cpu and self.config.denoiser == "insidenet"
-        at_once = min(slices * self.voxels, max(self.voxels, CPU_CHUNK if chunked else PASS))
-        prior = denoising(self.config.denoiser, at_once, AS_PRIOR) if solves else 0
-        return arrays + max(stack, prior, self.after)
+def slab_memory(job: Job, slices: range) -> int:
+    """To correct and reconstruct these slices in memory, while the slab before is written."""
+    rows = job.region.binned_rows(slices)
+    working = max(_correcting(job, rows), _read_ahead(job, rows) + method_memory(job, slices))
+    return working + 4 * len(slices) * _area(job)
 
-    def slab(self, slices: range) -> int:
-        """The peak of one task that runs in memory."""
-        rows = len(self.region.rows_for(slices))
-        reading = 2 * row_bytes(self.scan.projections) * min(rows + 2 * self.halo, len(self.region.rows))
-        working = reading + self.reconstructing(len(slices), rows // self.region.binning[0])
-        return max(self.measuring(rows), working) + WAITING * len(slices) * self.voxels
 
-    def settling(self) -> int:
-        """The peak of the survey, and of the training of a self-supervised model."""
-        needs = [self.measuring(projections.BAND if self.config.pre else BAND)]
-        if self.config.pre:
-            needs[0] += 8 * min(math.prod(self.scan.projections.shape), projections.SAMPLES)
-        if self.config.post == "noise2inverse":
-            height = min(max(LEARNT_FROM // self.voxels, self.group), self.region.grid().shape[0])
-            needs.append(self.slab(range(height)) + 48 * height * self.voxels)
-        return max(needs)
+def method_memory(job: Job, slices: range) -> int:
+    """To reconstruct them in memory from corrected rows."""
+    shape, samples = solved_grid(job, slices).shape, len(job.region.binned_rows(slices)) * _samples(job)
+    if job.prior is None:
+        return fbp_memory(math.prod(shape), samples, _samples(job)) + _post(job)
+    signals, fitted = (2, samples * math.prod(job.region.binning)) if job.preprocessor.one_shot else (1, 0)
+    return (
+        solver_memory(signals * math.prod(shape), samples, job.prior, _area(job)) + oneshot.MEMORY * fitted + _post(job)
+    )
 
-    @property
-    def group(self) -> int:
-        return group_size(self.region, self.config, self.one_shot)
 
-    def thickness(self, slices: range, room: int, workers: int = 1) -> int:
-        """The slices in each slab of a planar scan: whole groups, and whole stacks of the kernels where they fit."""
-        group, stack = self.group, math.lcm(self.group, STACK)
-        if self.one_shot:  # its first guess pools the slices that are fitted together
-            return group
-        enough = max(ENOUGH["fbp" if self.config.method == "fbp" else "solver"] // self.voxels, stack)
-        share = -(-len(slices) // (1 if workers == 1 else TURNS * workers))
-        sizes = range(group, min(enough, share) + group, group)
-        count = sizes[max(bisect_right(sizes, room, key=lambda size: self.slab(range(size))) - 1, 0)]
-        return count if count < stack or count >= len(slices) else count // stack * stack
+def least_memory(job: Job, slices: range) -> int:
+    """For these slices, in memory or else with the corrected rows and the solver's arrays on disk."""
+    if not job.spills:
+        return slab_memory(job, slices)
+    views, rows, columns = job.operator(slices).geometry.shape
+    needs = [
+        _correcting(job, _middle(job.all_slices, 1)),
+        _beside(job) + blocked.least_memory(_area(job), rows * columns),
+    ]
+    if job.prior:
+        block = solver_memory((1 + 2 * job.coupled) * _area(job), views * min(rows, 24) * columns, job.prior)
+        needs += [cover_memory(views, rows * columns), block]  # a slice with its halo, and rows that show the noise
+    return min(max(needs), slab_memory(job, slices))
 
-    def peak(self, slices: range, room: int) -> int:
-        """The most that a run on these slices will take of `room`."""
-        if self.region.geometry.planar:
-            return max(self.settling(), self.slab(slices[: self.thickness(slices, room)]))
-        return max(self.settling(), min(self.slab(slices), room))
 
-    def band(self, room: int, workers: int) -> int:
-        """The binned rows of a cone-beam scan that are corrected at a time."""
-        tall = self.region.binning[0]
-        sizes = range(1, -(-len(self.region.rows) // (tall * workers)) + 1)
-        count = bisect_right(sizes, room, key=lambda size: self.measuring(size * tall) + 8 * size * self.samples)
-        return max(count, 1)
+def disk_budget(job: Job, budget: int) -> int:
+    """What the blocks of arrays on disk may take."""
+    return max(budget - _beside(job), budget // 4)
 
-    def check(self, needed: int, room: int) -> None:
-        require(needed, room, self.config.memory, ", or make the scan smaller with --binning or --crop-columns")
 
-    @property
-    def after(self) -> int:
-        """For --post."""
-        return 0 if self.post is None else tiled_memory(self.post, self.voxels, self.tile)
+def calibration_memory(job: Job) -> int:
+    """With the training of any self-supervised model."""
+    if job.config.post != "noise2inverse":
+        return job.preprocessor.calibration_memory
+    slices = noise2inverse.training_slices(job.all_slices, len(job.all_slices) // 2, _area(job))
+    training = slab_memory(job, slices) + noise2inverse.MEMORY * len(slices) * _area(job)
+    return max(job.preprocessor.calibration_memory, training)
 
-    def _frame(self, rows: int) -> int:
-        return min((rows + 2 * self.halo) * len(self.region.columns), TILE**2)
+
+def check(job: Job, needed: int, budget: int) -> None:
+    memory.require(needed, budget, job.config.memory, ", or make the scan smaller with --binning or --crop-columns")
+
+
+def _area(job: Job) -> int:
+    return math.prod(solved_grid(job, job.slices).shape[1:])
+
+
+def _samples(job: Job) -> int:
+    """In one binned row of all the views."""
+    return job.region.geometry.views * len(job.region.columns) // job.region.binning[1]
+
+
+def _correcting(job: Job, rows: range) -> int:
+    return job.preprocessor.memory(len(rows)) + _read_ahead(job, rows)
+
+
+def _read_ahead(job: Job, rows: range) -> int:
+    return 2 * row_bytes(job.preprocessor.scan.projections) * len(job.preprocessor.rows_read(rows))
+
+
+def _post(job: Job) -> int:
+    return 0 if job.post is None else tiled_memory(job.post, _area(job), job.tile)
+
+
+def _beside(job: Job) -> int:
+    """Beside the blocks of arrays on disk: --post, or else FBP's fit to the rows that see an end slice."""
+    rows = max(len(job.region.binned_rows(end)) for end in (job.all_slices[:1], job.all_slices[-1:]))
+    return max(_post(job), blocked.FOR_ROW * job.region.geometry.views * rows)
+
+
+def _most(whole: range, most: int, cost: Callable[[range], int], budget: int) -> int:
+    """How many of `whole` fit the budget, from 1 to `most`."""
+    return max(bisect_right(range(1, most + 1), budget, key=lambda size: cost(_middle(whole, size))), 1)
+
+
+def _middle(whole: range, size: int) -> range:
+    return whole[(len(whole) - size) // 2 :][:size]
+
+
+def _share(whole: range, count: int) -> int:
+    return -(-len(whole) // count)

@@ -13,7 +13,7 @@ from pnp.preprocess import fitting
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.steps.denoising import pre_denoiser
 from pnp.scan import Measurements, Scan
-from pnp.solvers.run import Result
+from pnp.solvers.solve import Result
 
 
 def plan(scan: Scan, config: Config) -> Preprocessor:
@@ -40,11 +40,11 @@ def solve_one_shot(
     preprocessor: Preprocessor,
     slices: range,
     grid: Grid,
-    denoiser: Denoiser | None,
+    denoiser: Denoiser,
     device: torch.device,
     callback: Callback | None = None,
 ) -> tuple[Result, Measurements]:
-    """The chosen signal's part of the joint fit, and the sinogram that it amounts to. None is the config's prior."""
+    """The chosen signal's part of the joint fit, and the sinogram that it amounts to."""
     result, measurements = fit_exposures(preprocessor, slices, grid, denoiser, device, callback)
     index = SIGNALS.index(preprocessor.signal)
     return replace(result, volume=result.volume[index], sigma=result.sigma[index]), measurements[preprocessor.signal]

@@ -70,7 +70,9 @@ class LeastSquares(Problem):
 
     def restored(self, estimate: Large) -> Large:
         residual = self.residual(estimate)
-        found = self.evidence_in(self.weights.without_stripes(residual - background(residual, self.weights)[0]), estimate)
+        found = self.evidence_in(
+            self.weights.without_stripes(residual - background(residual, self.weights)[0]), estimate
+        )
         assert isinstance(found.problem, LeastSquares)
         proved = blockwise(restoration.proved, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY)
         direction = self.damped(proved, Penalty(restoration.DAMPING))

@@ -13,7 +13,7 @@ from pnp.solvers.problem import slice_rms
 BANDS = 8
 
 
-def sigma(sample: Large, area: tuple[slice, ...], expected: torch.Tensor) -> torch.Tensor:
+def sigma(sample: Large, area: tuple[slice, slice], expected: torch.Tensor) -> torch.Tensor:
     """For each slice, the size of the fine detail in `sample`. That holds correlated noise, streaks and model error.
 
     With few views an estimate fits part of the noise, which then is missing from the sample. So where the sample shows

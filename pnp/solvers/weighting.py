@@ -72,7 +72,10 @@ def filled(values: Large, weights: Large) -> Large:
 
     That is done along the row, or between views where a view's whole row has no weight.
     """
-    return blockwise(_filled, values, weights, halo=8)
+    live = gathered(lambda each: each.amax(-1) > 0, weights)  # (..., view, row)
+    view = torch.arange(1, live.shape[-2] + 1, device=live.device)[:, None]
+    gaps = (view - (view * live).cummax(-2).values) * live.any(-2, keepdim=True)  # views since the last with weight
+    return blockwise(_filled, values, weights, halo=int(gaps.max()))
 
 
 def _filled(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

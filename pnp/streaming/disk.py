@@ -3,9 +3,9 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,12 +41,6 @@ class DiskArray:
                 file.seek(place)
                 file.write(run)
 
-    def part(self, index: slice) -> Self:
-        """A run of the first axis, in the same file."""
-        kept = range(self.shape[0])[index]
-        skipped = kept.start * self.nbytes // self.shape[0]
-        return replace(self, shape=(len(kept), *self.shape[1:]), offset=self.offset + skipped)
-
     def sync(self) -> None:
         """Wait until what was written would survive a power cut."""
         with self.path.open("r+b") as file:
@@ -69,13 +63,3 @@ class DiskArray:
         frames = np.ravel_multi_index(np.ix_(*(range(part.start, part.stop, part.step) for part in box[:-2])), outer)
         places = self.offset + (frames.ravel() * rows + box[-2].start) * columns * self.dtype.itemsize
         return zip(places.tolist(), values.reshape(len(places), -1).view(np.uint8), strict=True)
-
-
-def blocks(whole: range, size: int) -> list[range]:
-    """`whole` in pieces of `size`, of which the last may be shorter."""
-    return [whole[start : start + size] for start in range(0, len(whole), size)]
-
-
-def within(part: range, whole: range = range(0)) -> slice:
-    """The index of `part` in an array that holds `whole`, or else that starts at 0."""
-    return slice(part.start - whole.start, part.stop - whole.start)

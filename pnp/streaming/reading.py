@@ -1,66 +1,50 @@
 """Frames are stored one after another, and slabs want a few rows of each. This keeps that cheap."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 
-from pnp.files import hdf5
+from pnp.files.compression import packed_by_frame
 from pnp.files.frames import Box, LazyFrames
 from pnp.scan import Frames, Scan
-from pnp.storage.metadata import open_hdf5
-from pnp.streaming.disk import blocks, within
-from pnp.streaming.workspace import Workspace
+from pnp.streaming.executor import COPIED, Executor
+from pnp.streaming.slabs import Slab, blocks, within
 
-Progress = Callable[[str, int, int], object]  # what is being done, how many of them are done, and how many there are
-STACKS = ("projections", "flats", "darks")
-THIN = 16  # rows; a compressed piece no taller than this wastes little
-BLOCK = 2**26  # bytes that are unpacked at a time
+Copies = list[tuple[range, Any]]  # rows of a stack and their values, or a future of those
 
 
-def held(scan: Scan, rows: range, space: Workspace, room: int, progress: Progress) -> Scan:
-    """`scan`, with these rows read once if that pays: into `room` bytes of memory, or unpacked onto the disk."""
-    stacks = {name: each for name in STACKS if isinstance(each := getattr(scan, name), LazyFrames)}
-    if sum(map(row_bytes, stacks.values())) * len(rows) <= room:
-        copies: dict[str, Frames] = {name: each[..., within(rows), :] for name, each in stacks.items()}
-    elif _packed_by_frame(scan):
-        copies = {name: _unpacked(name, each, rows, space, progress) for name, each in stacks.items()}
-    else:
-        return scan
-    readers = {name: partial(_read_held, each, rows, copies[name]) for name, each in stacks.items()}
-    changes: dict[str, Any] = {name: replace(stacks[name], read=read) for name, read in readers.items()}
-    return replace(scan, **changes)
+def held(scan: Scan, rows: range, budget: int, executor: Executor[Any]) -> Scan:
+    """`scan`, with these rows read once if that pays: into `budget` bytes of memory, or unpacked onto the disk."""
+    stacks = {
+        key: each for key in ("projections", "flats", "darks") if isinstance(each := getattr(scan, key), LazyFrames)
+    }
+    small = sum(map(row_bytes, stacks.values())) * len(rows) <= budget
+    for name, frames in stacks.items() if small or packed_by_frame(scan) else ():
+        copy = frames[..., within(rows), :] if small else _unpacked(name, frames, rows, executor)
+        scan = _served(scan, name, [(rows, copy)])
+    return scan
 
 
-class ReadAhead:
-    """`frames` gives what `source` holds. The rows that are expected load on a thread; the last two ranges are kept."""
+def read_ahead(scan: Scan, rows: Callable[[Slab], range]) -> tuple[Scan, Callable[[list[Slab]], Iterator[Slab]]]:
+    """The same scan, and a way to go through slabs while the `rows` of the next one load on a thread."""
+    frames, copies = scan.projections, Copies()
 
-    def __init__(self, source: Frames) -> None:
-        self._source = source
-        self._loading: list[tuple[range, Any]] = []
-        self.frames = replace(source, read=self._read) if isinstance(source, LazyFrames) else source
+    def along(slabs: list[Slab]) -> Iterator[Slab]:
+        with ThreadPoolExecutor(1) as thread:
+            for number, slab in enumerate(slabs):
+                del copies[:-1]
+                for ahead in map(rows, slabs[number + len(copies) : number + 2]) if len(slabs) > 1 else ():
+                    copies.append((ahead, thread.submit(frames.__getitem__, np.s_[..., within(ahead), :])))
+                yield slab
+        copies.clear()
 
-    def expect(self, rows: range, thread: Executor) -> None:
-        if self.frames is not self._source:
-            del self._loading[:-1]
-            self._loading.append((rows, thread.submit(self._source.__getitem__, np.s_[..., within(rows), :])))
-
-    def forget(self) -> None:
-        self._loading.clear()
-
-    def _read(self, box: Box) -> NDArray[Any]:
-        for rows, future in self._loading:
-            if box[-2].start in rows and box[-2].stop - 1 in rows:
-                return _read_held(self._source, rows, future.result(), box)
-        return self._source[box]
+    return (_served(scan, "projections", copies), along) if isinstance(frames, LazyFrames) else (scan, iter)
 
 
 def row_bytes(frames: Frames) -> int:
@@ -68,39 +52,25 @@ def row_bytes(frames: Frames) -> int:
     return math.prod(frames.shape) // frames.shape[-2] * frames.dtype.itemsize
 
 
-def _read_held(frames: Frames, rows: range, copy: Frames, box: Box) -> NDArray[Any]:
+def _served(scan: Scan, name: str, copies: Copies) -> Scan:
+    frames = getattr(scan, name)
+    return replace(scan, **{name: replace(frames, read=partial(_read, frames, copies))})
+
+
+def _read(frames: Frames, copies: Copies, box: Box) -> NDArray[Any]:
     *outer, wanted, columns = box
-    if wanted.start not in rows or wanted.stop - 1 not in rows:
-        return frames[box]
-    return copy[*outer, slice(wanted.start - rows.start, wanted.stop - rows.start, wanted.step), columns]
+    for rows, copy in copies:
+        if wanted.start in rows and wanted.stop - 1 in rows:
+            values = copy.result() if isinstance(copy, Future) else copy
+            return values[*outer, slice(wanted.start - rows.start, wanted.stop - rows.start, wanted.step), columns]
+    return frames[box]
 
 
-def _unpacked(name: str, frames: Frames, rows: range, space: Workspace, progress: Progress) -> Frames:
-    count = frames.shape[0]
+def _unpacked(name: str, frames: Frames, rows: range, executor: Executor[Any]) -> Frames:
+    count, space = frames.shape[0], executor.space
     copy = space.array(name, (*frames.shape[:-2], len(rows), frames.shape[-1]), frames.dtype)
-    for part in blocks(range(space.done.get(name, 0), count), max(BLOCK * count // copy.nbytes, 1)):
+    for part in blocks(range(space.done.get(name, 0), count), COPIED // math.prod(copy.shape[1:])):
         copy[within(part)] = frames[within(part), ..., within(rows), :]
         space.record([copy], **{name: part.stop})
-        progress(f"{name} unpacked", part.stop, count)
+        executor.progress(f"{name} unpacked", part.stop, count)
     return copy
-
-
-def _packed_by_frame(scan: Scan) -> bool:
-    """Whether a few rows can't be read without decompressing many more."""
-    if not (scan.options.axes or "view").startswith("view"):
-        return False
-    kinds = {path.suffix.lower(): path for path in reversed(scan.sources) if path.is_file()}
-    files = {*kinds.values(), *(path for path in scan.sources[:8] if path.is_file())}
-    return any(_tallest_piece(path, scan.projections.shape[-2:]) > THIN for path in files)
-
-
-def _tallest_piece(path: Path, detector: tuple[int, ...]) -> int:
-    """The most rows of a frame that a file compresses together."""
-    if path.suffix.lower() in (".tif", ".tiff"):
-        with tifffile.TiffFile(path) as tiff:
-            return 0 if tiff.pages.first.compression == 1 else tiff.pages.first.chunks[0]
-    if not h5py.is_hdf5(path):
-        return 0
-    with open_hdf5(path) as file:
-        stacks = [each for each in hdf5.datasets(file)[0].values() if (each.shape or ())[-2:] == detector]
-        return max((each.chunks[-2] for each in stacks if each.id.get_create_plist().get_nfilters()), default=0)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -16,10 +15,9 @@ from pnp.streaming import memory
 from pnp_runtime import extras
 from pnp_runtime.threads import limited
 
-Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-Task = Callable[[Shared, Item, torch.device], Outcome]
+Task = Callable[[Item, torch.device], Outcome]
 
 PATIENCE = 15  # seconds to wait for a scheduler's answer
 WATCH = 2  # seconds between two looks at whether a cluster has workers
@@ -30,6 +28,7 @@ class Here:
     """One task at a time, on all of this process's threads."""
 
     count = 1  # of tasks at once
+    remote = False
 
     def __init__(self, options: ResourceOptions) -> None:
         self.options, self.device = options, choose_device(options.device)
@@ -38,14 +37,16 @@ class Here:
         """The bytes that one task may use, if this process is yet to take so many for itself."""
         return memory.budget(self.options.memory, self.device, taken)
 
-    def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
+    def map(self, task: Task[Item, Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         for item in items:
-            yield task(shared, item, self.device)
+            yield task(item, self.device)
             memory.release()
 
 
 class Cluster(Here):
     """One task for each thread of each worker. Dask runs a task again if its worker dies."""
+
+    remote = True
 
     def __init__(self, options: ResourceOptions, client: Any) -> None:
         on_cpu = options.device != "cpu" and not torch.cuda.is_available()  # only the workers need a GPU
@@ -62,11 +63,11 @@ class Cluster(Here):
         self._await_workers()
         return int(min(self._client.run(_budget_on_worker, self._remote).values()))
 
-    def map(self, task: Task[Shared, Item, Outcome], shared: Shared, items: Iterable[Item]) -> Iterator[Outcome]:
+    def map(self, task: Task[Item, Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         from distributed import KilledWorker
 
         # As a task's result and not scattered data, it is sent once and outlives the worker that holds it.
-        sent = self._client.submit(lambda: partial(task, shared), pure=False)
+        sent = self._client.submit(lambda: task, pure=False)
         running: deque[Any] = deque()
         try:
             for number, item in enumerate(items):
@@ -136,7 +137,7 @@ def _budget_on_worker(options: ResourceOptions, dask_worker: Any) -> int:
     return int(memory.budget(allowed, choose_device(options.device)) // dask_worker.state.nthreads)
 
 
-def _on_worker(task: Callable[[Item, torch.device], Outcome], item: Item, options: ResourceOptions) -> Outcome:
+def _on_worker(task: Task[Item, Outcome], item: Item, options: ResourceOptions) -> Outcome:
     from distributed import get_client, get_worker
 
     device = choose_device(options.device)

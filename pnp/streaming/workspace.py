@@ -34,7 +34,7 @@ class Workspace:
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = "<f4") -> DiskArray:
         """The array of that name, as far as it was written before."""
-        array = DiskArray(self.folder / name, shape, np.dtype(dtype))
+        array = DiskArray(self.folder / name, tuple(shape), np.dtype(dtype))
         array.path.touch()
         self.reserve(array.nbytes, array.path)
         return array

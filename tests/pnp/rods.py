@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 import pnp
-from pnp.pipeline.costs import Costs
+from pnp.pipeline import costs
 from pnp.streaming.workers import Here
 from tests.operators import ellipsoids
 
@@ -34,7 +34,7 @@ def rods(kind="parallel", rows=22, views=48, scale=1.0, seed=0):
 def cramp(monkeypatch, budget=300_000):
     """Leave each task so little that it gets the thinnest slabs and several blocks."""
     monkeypatch.setattr(Here, "budget", lambda *_: budget)
-    monkeypatch.setattr(Costs, "check", lambda *_: None)
+    monkeypatch.setattr(costs, "check", lambda *_: None)
 
 
 def assert_same(volume, expected, share=1e-4):

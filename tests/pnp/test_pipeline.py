@@ -6,7 +6,10 @@ import torch
 
 import pnp
 from pnp.files import write_scan
-from pnp.pipeline.job import Job
+from pnp.pipeline import tasks
+from pnp.pipeline.report import Report
+from pnp.solvers.registry import METHODS
+from pnp.solvers.solve import Iteration
 from tests.pnp.rods import COEFFICIENT, TV, assert_same, cramp, rods
 
 FBP = {"method": "fbp"}
@@ -38,6 +41,8 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
         ("parallel", FBP | {"pre": "tv", "binning": 2}),
         ("parallel", {}),
         ("parallel", TV | {"method": "pgd", "size": 20, "slices": "3:18"}),
+        ("parallel", {"depth": 1, "iterations": 3}),
+        ("fan", {"depth": 2, "iterations": 2, "slices": "5:12"}),
         ("fan", FBP),
         ("fan", TV | {"depth": 3}),
         ("cone", FBP | {"post": "tv", "size": 70}),
@@ -120,6 +125,64 @@ def test_every_method_gives_the_same_coefficient(method, scan, settings):
     assert result.center == pytest.approx(24.2, abs=0.2) and result.units == "1/mm"
 
 
+LANDWEBER = """
+from typing import Any, NamedTuple
+
+from pnp.solvers.method import Method
+from pnp.solvers.problem import Penalty
+
+
+class State(NamedTuple):
+    estimate: Any
+    residual: Any
+    applications: int = 0
+
+
+class Landweber(Method):
+    def start(self, image, gradient):
+        return State(image, self.problem.rms(gradient))
+
+    def step(self, state):
+        descent = self.problem.damped(self.problem.gradient(state.estimate), Penalty(1.0))
+        estimate = self.prior(state.estimate - 0.5 * descent)
+        return State(estimate, self.problem.rms(estimate - state.estimate), state.applications + 1)
+"""
+
+
+def test_a_new_solver_is_one_file_and_one_registry_line(monkeypatch, tmp_path):
+    with pytest.raises(ValueError, match="choose from admm, pgd, fbp"):
+        run(rods(rows=4), method="landweber")
+    (tmp_path / "landweber.py").write_text(LANDWEBER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METHODS, "landweber", "landweber:Landweber")
+    new, admm, plain = (run(rods("cone", 4), **TV, method=name).volume for name in ("landweber", "admm", "fbp"))
+    inside = np.s_[1:3, 16:24, 16:24]
+    assert new[inside].mean() == pytest.approx(COEFFICIENT, rel=0.02) and new[inside].std() < plain[inside].std() / 2
+    assert np.abs(new - admm).max() > 0.01 * COEFFICIENT
+    cramp(monkeypatch, 100_000)
+    assert_same(run(rods("cone", 4), **TV, method="landweber").volume, new)
+
+
+def test_overlapping_blocks_leave_no_seam_and_count_each_sample_once(monkeypatch):
+    scan = rods(rows=24)
+    counts = scan.projections.copy()
+    counts[5, 15, 20] = counts[9, 17, 30] = 0
+    scan = replace(scan, projections=counts)
+    blocks, plain = run(scan), run(scan, **FBP)
+    assert blocks.notes[:-1] == plain.notes and any(f"of {counts.size} samples" in note for note in plain.notes)
+    monkeypatch.setattr("pnp.pipeline.costs.coupled_blocks", lambda *_: (24, 0))
+    whole = run(scan).volume
+    assert (blocks.volume - whole).std((1, 2)).max() < 0.1 * (plain.volume - whole).std()
+
+
+def test_a_run_has_converged_only_if_every_slab_has():
+    assert "converged in" in run(rods(rows=2), denoiser="tv").notes[-1]
+    assert "stopped after 2 iterations" in run(rods(rows=2), denoiser="tv", iterations=2, tolerance=0).notes[-1]
+    one = {name: Report(history=[Iteration(1, 1, 1)], sigmas=[1], outcome=name) for name in ("stopped", "diverged")}
+    for reports, outcome in (([one["stopped"], Report()], "stopped"), (one.values(), "diverged")):
+        assert [each.name for each in sum(reports, Report()).findings("1/mm")] == [outcome]
+
+
 def test_threads_hold_for_the_run_only():
     before, seen = torch.get_num_threads(), set()
     pnp.reconstruct(rods(rows=4), pnp.Config(**TV, threads=before + 1), lambda _: seen.add(torch.get_num_threads()))
@@ -127,7 +190,7 @@ def test_threads_hold_for_the_run_only():
 
 
 def test_too_little_memory_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr(Job, "slab", None)
+    monkeypatch.setattr(tasks, "reconstruct", None)
     with pytest.raises(ValueError, match=r"needs at least [\d.]+ [MG]B of memory, more than --memory 50 MB"):
         run(rods(), memory="50MB")
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 import pnp
 from pnp.cli import main
 from pnp.files import write_scan
-from pnp.pipeline.job import Job
+from pnp.pipeline import tasks
 from tests.pnp.rods import assert_same, cramp, rods
 
 
@@ -80,6 +80,7 @@ def test_a_run_shows_progress_and_its_config_repeats_it_on_any_machine(run):
         ("cut.h5 -o out.h5", "cut.h5: it can't be read, and may be truncated"),
         ("scan.h5 -o out.h5 --flats narrow.npy", "flats are shaped (2, 6, 40)"),
         ("scan.h5 -o out.h5 --config typo.toml", "'strenght'; did you mean 'strength'"),
+        ("scan.h5 -o out.h5 --method fista", "method = 'fista': choose from admm, pgd, fbp"),
         ("scan.h5 -o out.h5 --pixel-size -1", "pixel_size"),
         ("scan.h5 -o out.h5 --memory plenty", "memory = 'plenty'"),
         ("scan.h5 -o out.h5 --memory 2", "needs at least"),
@@ -126,18 +127,18 @@ def test_zero_counts_leave_no_streaks(run):
 
 
 def test_ctrl_c_keeps_the_old_output_and_the_same_command_resumes(run, monkeypatch):
-    line, slab, asked = "scan.h5 -o out.h5 --method fbp --overwrite", Job.slab, []
+    line, task, asked = "scan.h5 -o out.h5 --method fbp --overwrite", tasks.reconstruct, []
 
-    def interrupted(job, slices, device):
-        asked.append(slices.start)
+    def interrupted(job, slab, *more):
+        asked.append(slab.core.start)
         if len(asked) == 4:
             raise KeyboardInterrupt
-        return slab(job, slices, device)
+        return task(job, slab, *more)
 
     run(line)
     whole, old = stored("out.h5")[0], Path("out.h5").read_bytes()
     cramp(monkeypatch, 0)
-    monkeypatch.setattr(Job, "slab", interrupted)
+    monkeypatch.setattr(tasks, "reconstruct", interrupted)
     status, log = run(line)
     assert status == 130 and "Interrupted" in log.splitlines()[-1] and Path("out.h5").read_bytes() == old
     assert run(line)[0] == 0 and asked == [0, 1, 2, 3, 3, 4, 5]

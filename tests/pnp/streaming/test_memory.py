@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import pnp
-from pnp.pipeline.costs import Costs
-from pnp.preprocess.region import detector_region
+from pnp.pipeline import costs
+from pnp.pipeline.job import Job
 from pnp.streaming import memory
 from tests.pnp.rods import rods
 
@@ -25,10 +25,10 @@ def test_a_containers_limit_counts(line, folder, files, tmp_path):
 
 
 def test_slabs_are_sized_to_the_cards_memory(monkeypatch):
-    config, sizes = pnp.Config(size=600, memory="100GB"), []
-    costs = Costs(rods(), detector_region(rods(), config), config)
+    config, sizes = pnp.Config(size=600, depth=1, memory="100GB"), []
+    job = Job.of(rods(), config)
     for free in (4e8, 1.1e9, 8e10):
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 8e10))
-        sizes.append(costs.thickness(range(22), memory.budget(config.memory, torch.device("cuda"))))
-        assert costs.slab(range(min(sizes[-1], 22))) < free
-    assert sizes[0] == 4 < sizes[1] < 22 <= sizes[2]
+        sizes.append(len(costs.slabs(job, memory.budget(config.memory, torch.device("cuda")))[0].core))
+        assert costs.slab_memory(job, range(sizes[-1])) < free
+    assert sizes[0] < sizes[1] < 22 == sizes[2]

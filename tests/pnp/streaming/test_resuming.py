@@ -16,11 +16,10 @@ from pnp.config.denoising import DenoisingOptions
 from pnp.files import write_scan
 from pnp.images import denoising
 from pnp.images.reading import read_stack
-from pnp.pipeline import cone
+from pnp.pipeline import methods
 from pnp.streaming.disk import DiskArray
-from pnp.streaming.paged import Pager
 from pnp.streaming.workspace import resumable
-from tests.pnp.rods import TV, cramp, rods
+from tests.pnp.rods import TV, assert_same, cramp, rods
 
 FBP = pnp.Config(method="fbp", device="cpu")
 
@@ -28,7 +27,7 @@ FBP = pnp.Config(method="fbp", device="cpu")
 @pytest.fixture(autouse=True)
 def cramped(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cone, "CHECKPOINT", 0)
+    monkeypatch.setattr(methods, "CHECKPOINT", 0)
     cramp(monkeypatch)
 
 
@@ -59,15 +58,33 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(beam, sett
     np.testing.assert_array_equal(read_stack("out.h5").slices[:], expected.volume[:])
 
 
-def test_a_coupled_solve_goes_on_from_its_checkpoint(monkeypatch):
-    scan, config, made, new = rods("cone", 10, 24), pnp.Config(**TV, tolerance=0), [], Pager._new
-    monkeypatch.setattr(Pager, "_new", lambda *given: made.append(1) or new(*given))
-    expected, needed = pnp.reconstruct(scan, config), len(made)
+@pytest.mark.parametrize(("beam", "settings"), [("cone", TV), ("parallel", {"iterations": 4, "method": "pgd"})])
+def test_a_coupled_solve_goes_on_from_its_checkpoint(beam, settings):
+    scan, config, seen = rods(beam, 10, 24), pnp.Config(**settings, tolerance=0), []
+    expected = pnp.reconstruct(scan, config)
     with pytest.raises(KeyboardInterrupt):
         pnp.reconstruct_to("out.h5", scan, config, callback=lambda state: stop_at(3)("", len(state.history), 4))
-    resumed = pnp.reconstruct_to("out.h5", scan, config)
-    assert needed < len(made) < 2.1 * needed
+    resumed = pnp.reconstruct_to("out.h5", scan, config, callback=lambda state: seen.append(len(state.history)))
+    assert seen == [3, 4]
     np.testing.assert_array_equal(resumed.volume[:], expected.volume)
+    assert resumed.notes == expected.notes
+
+
+@pytest.mark.parametrize(("before", "after"), [(10**6, 950_000), (10**6, 10**9), (10**9, 10**6)])
+def test_a_run_resumes_with_other_memory(before, after, monkeypatch):
+    counts = rods().projections.copy()
+    counts[5, 3, 20] = counts[9, 9, 30] = 0
+    scan, config = replace(rods(), projections=counts), pnp.Config(iterations=1, depth=2, slices="2:14")
+    cramp(monkeypatch, before)
+    expected = pnp.reconstruct(scan, config)
+    with pytest.raises(KeyboardInterrupt):
+        pnp.reconstruct_to(
+            "out.h5", scan, config, progress=lambda name, *done: name == "slices" and stop_at(2)("", *done)
+        )
+    cramp(monkeypatch, after)
+    jitter = abs(after / before - 1) < 0.1  # of the free memory, which must not change a bit
+    resumed = pnp.reconstruct_to("out.h5", scan, config if jitter else config.model_copy(update={"memory": 10**11}))
+    assert_same(resumed.volume, expected.volume, 0 if jitter else 1e-4)
     assert resumed.notes == expected.notes
 
 

@@ -9,7 +9,7 @@ import pytest
 import pnp
 from pnp.files import write_scan
 from pnp.streaming import workers
-from tests.pnp.rods import TV, assert_same, rods
+from tests.pnp.rods import TV, assert_same, cramp, rods
 
 distributed = pytest.importorskip("distributed")
 
@@ -24,6 +24,16 @@ def cluster():
 def test_a_cluster_shares_out_a_cone_beam_scan(cluster):
     result = pnp.reconstruct(rods("cone"), pnp.Config(method="fbp", scheduler=cluster.scheduler_address))
     assert_same(result.volume, pnp.reconstruct(rods("cone"), pnp.Config(method="fbp")).volume)
+
+
+@pytest.mark.parametrize("budget", [10**6, 10**9])
+def test_a_cluster_shares_out_overlapping_blocks_in_memory_or_on_disk(budget, cluster, monkeypatch):
+    expected = pnp.reconstruct(rods(), pnp.Config(iterations=2))
+    cramp(monkeypatch)
+    monkeypatch.setattr(workers.Cluster, "budget", lambda *_: budget)
+    result = pnp.reconstruct(rods(), pnp.Config(iterations=2, scheduler=cluster.scheduler_address))
+    assert_same(result.volume, expected.volume)
+    assert result.notes == expected.notes
 
 
 def test_a_cluster_gives_the_volume_of_one_process_though_a_worker_is_killed(cluster, tmp_path):
@@ -43,7 +53,7 @@ def test_a_cluster_gives_the_volume_of_one_process_though_a_worker_is_killed(clu
 
 @pytest.mark.slow
 def test_a_scheduler_without_workers_is_named_and_waited_for(monkeypatch):
-    said, options = [], {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    said, options = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": None}
     with distributed.LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=50, **options) as empty:
         monkeypatch.setattr(logging.getLogger("pnp"), "handle", lambda line: (said.append(line), empty.scale(1)))
         result = pnp.reconstruct(rods(rows=2), pnp.Config(method="fbp", scheduler=empty.scheduler_address))

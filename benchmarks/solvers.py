@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import torch
 import torch.nn.functional as F
-from suite import PROTOCOLS, REPORTING, fine_object
+from suite import PROTOCOLS, REPORTING, fine_object, row
 from timing import best_time
 
 import pnp
@@ -64,10 +64,6 @@ def trace(scan: Problem, **options: object) -> tuple[dict[int, float], pnp.Resul
 
 def after(scores: dict[int, float], applications: int) -> float:
     return scores[max(count for count in scores if count <= applications)]
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def quality() -> None:

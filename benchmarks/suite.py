@@ -47,3 +47,7 @@ def fine_object(name: str, size: int, slices: int = 1) -> torch.Tensor:
         picture = color.rgb2gray(picture) if picture.ndim == 3 else picture / 255
     picture = transform.resize(picture[: min(picture.shape), : min(picture.shape)], (2 * size, 2 * size), order=3)
     return ((0.2 + torch.tensor(picture).float()) * (radius(2 * size) < 0.9))[None]
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import pnp
+from denoisers.insidenet.migration import renamed
 from pnp.cli import main
 
 ARCHIVES = {path.name.removesuffix(".tar.xz"): path for path in Path(__file__).with_name("fixtures").glob("*.tar.xz")}
@@ -101,11 +102,18 @@ def test_training_goes_on_from_a_checkpoint(release, name):
     first, second = pnp.train(pnp.Training(**release.settings[name]), checkpoint=name).history
     assert (list(first), second.step) == (release.arrays[f"{name}/history"].tolist(), 2)
     after = load_file(name)
-    for key in before:
-        part, _, field = key.partition("/")
-        if part == "now":  # a step that early is small
-            np.testing.assert_allclose(after[key], before[key], atol=5e-3, err_msg=key)
-        elif field == "exp_avg":  # Adam's two averages went on from the stored ones, with one gradient
-            gradient, squares = (after[key] - 0.9 * before[key]) / 0.1, f"{part}/exp_avg_sq"
-            np.testing.assert_allclose(after[squares], 0.98 * before[squares] + 0.02 * gradient**2, 1e-3, 1e-20)
-            assert after[f"{part}/step"] == 2
+    now = renamed({key[4:]: value for key, value in before.items() if key.startswith("now/")})
+    for key, value in now.items():  # a step that early is small
+        np.testing.assert_allclose(after[f"now/{key}"], value, atol=5e-3, err_msg=key)
+
+    def continued(old, new):
+        """Whether Adam's two averages went on from the stored ones, with one gradient."""
+        if after[f"{new}/exp_avg"].shape != before[f"{old}/exp_avg"].shape:
+            return False
+        gradient = (after[f"{new}/exp_avg"] - 0.9 * before[f"{old}/exp_avg"]) / 0.1
+        expected = 0.98 * before[f"{old}/exp_avg_sq"] + 0.02 * gradient**2
+        return np.allclose(after[f"{new}/exp_avg_sq"], expected, 1e-3, 1e-20)
+
+    olds = [key.partition("/")[0] for key in before if key.endswith("/step")]  # numbers, where now there are names
+    news = [key.partition("/")[0] for key in after if key.endswith("/step") and after[key] == 2]
+    assert len(news) == len(olds) and all(any(continued(old, new) for new in news) for old in olds)

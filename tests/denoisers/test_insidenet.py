@@ -1,14 +1,13 @@
-from functools import partial
-
+import numpy as np
 import pytest
 import torch
 
 import pnp
-from denoisers.insidenet import context, patches
-from denoisers.insidenet.guided import Guided
+from denoisers.insidenet import layers, patches
 from denoisers.insidenet.inspection import progression
 from denoisers.insidenet.layers import Level, removed
 from denoisers.insidenet.model import GatedINSIDEnet, NonexpansiveINSIDEnet
+from denoisers.insidenet.prior import GuidedPrior
 
 SHAPES = [(1, 1, 1), (1, 7, 5), (2, 2, 3), (2, 37, 70), (1, 32, 51)]
 
@@ -20,13 +19,21 @@ def seeded():
 
 def wild(kind):
     """Weights far from anything that training gives."""
-    network = NonexpansiveINSIDEnet() if kind is Guided else kind()
-    if kind is Guided:
-        network.prior = Guided()
+    network = NonexpansiveINSIDEnet() if kind is GuidedPrior else kind()
+    if kind is GuidedPrior:
+        network.prior = GuidedPrior()
     network.requires_grad_(False)
     for name, parameter in network.named_parameters():
         parameter.normal_(-1 if "log_" in name else 0, 0.2 if "context" in name else 1.5)
     return network
+
+
+def as_prior(network, guide, sigma, coupled=True):
+    """The map of a volume, for this guide and some noise."""
+    prior, random = network.as_prior(), torch.Generator().manual_seed(1)
+    gradient, noise = sigma * torch.randn(2, *guide.shape, generator=random).to(guide.device)
+    traits = prior.traits(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], 3), coupled)
+    return lambda volume: prior.denoiser(1.0, coupled)(volume, sigma, guide, *traits)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -56,7 +63,7 @@ def test_the_gated_model_is_the_published_one():
     torch.testing.assert_close(image - removed(network.layers()[0], level), expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("kind", [NonexpansiveINSIDEnet, GatedINSIDEnet, Guided])
+@pytest.mark.parametrize("kind", [NonexpansiveINSIDEnet, GatedINSIDEnet, GuidedPrior])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_fused_kernels_give_what_torch_does(kind, shape, device):
@@ -64,29 +71,42 @@ def test_the_fused_kernels_give_what_torch_does(kind, shape, device):
         pytest.skip("needs a GPU")
     network = wild(kind)
     image, guide, sigma = 10 + 3 * torch.randn(shape), torch.randn(shape), torch.full((shape[0], 1, 1), 0.7)
-    for use in ("denoise", "denoise_as_prior"):
-        given = [image, sigma, guide, image][: 2 if use == "denoise" else 4]
-        expected = getattr(network.cpu(), use)(image.clone().requires_grad_(), *given[1:])
-        result = getattr(network, use)(*(each.to(device) for each in given))
-        torch.testing.assert_close(result.cpu(), expected.detach(), atol=5e-4, rtol=0)
+    uses = [lambda x: network.denoise(x, sigma.to(x.device))]
+    uses += [lambda x: as_prior(network, guide.to(x.device), sigma.to(x.device))(x)] * (kind is not GatedINSIDEnet)
+    for use in uses:
+        network.cpu()
+        expected = use(image.clone().requires_grad_())
+        torch.testing.assert_close(use(image.to(device)).cpu(), expected.detach(), atol=5e-4, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [(1, 67, 45), (3, 50, 18)])
-def test_the_prior_does_not_depend_on_its_bands_or_its_batch(shape, monkeypatch):
-    network, (image, guide), sigma = wild(Guided), torch.randn(2, *shape), torch.ones(shape[0], 1, 1)
-    alone = network.denoise_as_prior(image[:1], sigma[:1], guide[:1], image[:1])
-    monkeypatch.setattr(context, "BLOCK", 1)
-    torch.testing.assert_close(network.denoise_as_prior(image, sigma, guide, image)[:1], alone, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("coupled", [False, True])
+def test_the_prior_reaches_only_adjacent_slices_whatever_its_chunks(coupled, monkeypatch):
+    prior, sigma = wild(GuidedPrior).prior, 0.5 + torch.rand(2, 6, 1, 1)
+    image, *evidence = torch.randn(4, 2, 6, 37, 18)
+
+    def denoised(part):
+        traits = prior.traits(*(each[part] for each in (*evidence, sigma, sigma.expand(2, 6, 1, 3))), coupled)
+        return prior.denoiser(1.0, coupled)(image[part], sigma[part], evidence[0][part], *traits)
+
+    whole = denoised(np.s_[:])
+    monkeypatch.setattr(layers, "CPU_CHUNK", 1)
+    part = denoised(np.s_[1, 2 - coupled : 4 + coupled])
+    torch.testing.assert_close(part[int(coupled) :][:2], whole[1, 2:4], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("weights", ["general", "phase", NonexpansiveINSIDEnet, Guided])
+@pytest.mark.parametrize("weights", ["general", "phase", NonexpansiveINSIDEnet, GuidedPrior])
 @pytest.mark.parametrize(("shape", "sigma"), [((9, 13), 0.3), ((16, 16), 3.0)])
 def test_no_two_images_are_moved_apart(weights, shape, sigma):
     network = pnp.denoiser("insidenet", weights=weights) if isinstance(weights, str) else wild(weights)
     assert 0.8 < pnp.largest_stretch(lambda x: network(x, sigma), shape, network.averagedness, steps=25) < 1.0001
-    level, (guide, source) = torch.full((2, 1, 1), sigma), torch.randn(2, 1, *shape).expand(2, 2, *shape)
-    as_prior = partial(network.denoise_as_prior, sigma=level, guide=guide, source=source)
-    assert 0.8 < pnp.largest_stretch(as_prior, shape, network.guidance.averagedness, steps=25) < 1.0001
+    for slices in (1, 3):  # laid one below the other, as the search takes images
+        one = as_prior(network, torch.randn(slices, *shape), sigma * (0.5 + torch.rand(slices, 1, 1)), slices > 1)
+
+        def prior(pair, one=one):
+            return torch.stack([one(each.reshape(-1, *shape)).flatten(0, 1) for each in pair])
+
+        averagedness = network.as_prior().averagedness(slices > 1)
+        assert 0.8 < pnp.largest_stretch(prior, (slices * shape[0], shape[1]), averagedness, steps=25) < 1.0001
 
 
 def test_the_same_search_finds_two_that_the_gated_model_moves_apart():

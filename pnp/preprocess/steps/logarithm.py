@@ -91,7 +91,9 @@ def _debias(
             mean = np.maximum(np.minimum(np.maximum(mean, value - slack), value + slack), zero)
             shifted = np.maximum(value + half * step, zero)
             result = np.sqrt(shifted * shifted + dark)  # cancels the logarithm's bias to second order in the noise
-            weight = beam[row, column] * mean * (step * mean + tiny) / (step * mean + dark + tiny)
+            # A starved ray counts as one photon. With less, those that happened to get one would decide alone.
+            lit = np.maximum(mean, step)
+            weight = beam[row, column] * lit * (step * lit + tiny) / (step * lit + dark + tiny)
             out[row, column] = result if result > 0 else np.float32(np.nan)
             weights[row, column] = weight if result > 0 else zero
             expected[column] = mean

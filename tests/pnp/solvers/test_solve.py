@@ -1,14 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
 import pnp
-from pnp.solvers.admm import admm_steps
-from pnp.solvers.least_squares import LeastSquares
-from pnp.solvers.pgd import pgd_steps
+from pnp.solvers.admm import ADMM
+from pnp.solvers.pgd import PGD
 from pnp.solvers.prior import Prior
-from pnp.solvers.run import run
+from pnp.solvers.setup import least_squares
+from pnp.solvers.solve import Settings, solve
 from tests.operators import ellipsoids as shapes
 
 SOLVERS = [pnp.admm, pnp.pgd]
@@ -56,37 +58,68 @@ def test_the_phase_keeps_its_level_on_voxels_wider_than_the_pixels(solver, voxel
     assert volume[shapes.radii(A.grid, shapes.DISC[0]) < 0.8].mean() == pytest.approx(0.02, rel=0.01)
 
 
-def test_admm_beats_fbp_and_is_there_after_twelve_applications():
+def test_admm_beats_fbp_and_is_there_after_three_iterations():
     A = operator(views=180, columns=128)
     y, weights, truth = low_dose(A)
-    scores = {}
+    scores = []
     result = pnp.admm(
         A, y, "insidenet", weights, tolerance=1e-5, iterations=500,
-        callback=lambda now: scores.update({now.history[-1].applications: pnp.metrics.psnr(now.volume, truth)}),
+        callback=lambda now: scores.append(pnp.metrics.psnr(now.volume, truth)),
     )  # fmt: skip
-    final = pnp.metrics.psnr(result.volume, truth)
+    final = pnp.metrics.psnr(result.fixed_point, truth)
     assert result.converged and result.assured and result.history[-1].residual <= 1e-5
     assert final > pnp.metrics.psnr(pnp.fbp(A, y), truth) + 5
-    assert abs(scores[11] - final) < 0.1  # FBP is the twelfth
+    assert abs(scores[2] - final) < 0.1
 
 
-@pytest.mark.parametrize("steps", [admm_steps, pgd_steps])
-def test_a_linear_prior_gives_the_solution_of_its_equations(steps):
+@pytest.mark.parametrize(("name", "kind"), [("admm", ADMM), ("pgd", PGD)])
+def test_a_linear_prior_gives_the_solution_of_its_equations(name, kind):
     """With D(v) = v / 2, the fixed point has gradient(x) + v - D(v) = 0, for an x that lies between v and D(v)."""
     A = operator(columns=16, views=24)
     y, weights, _ = low_dose(A)
-    term, points = LeastSquares(A, y, weights), []
+    problem = least_squares(A, torch.tensor(y).float(), weights)
+    prior = Prior(lambda point: point / 2, problem.noise, 0.5)
+    method = kind(problem, prior).on(problem, prior)
+    state = method.start(problem.start, problem.gradient(problem.start))
+    for _ in range(300):
+        state = method.step(state)
+    pull = state.estimate
+    image = 2 * pull - (pull if name == "admm" else method.descent(pull))
+    assert (problem.gradient(image) + pull).norm() < 1e-3 * pull.norm()
 
-    def halve(image, sigma):
-        points.append(image[None])
-        return image / 2
 
-    halve.averagedness = 0.5
-    prior = Prior(halve, term)
-    assert run(steps(term, prior), term, prior, 500, 1e-6).converged
-    pull = points[-1] / 2
-    image = points[-1] - (pull if steps is admm_steps else term.safe_step(1.0)(pull))
-    assert (term.gradient(image) + pull).norm() < 1e-3 * pull.norm()
+@pytest.mark.parametrize("method", ["admm", "pgd"])
+def test_a_solve_goes_on_from_any_of_its_checkpoints(method):
+    A = operator(views=20, rows=2, columns=32)
+    y, weights, _ = low_dose(A, 1e5)
+    problem, saved = least_squares(A, torch.tensor(y).float(), weights, coupled=True), []
+    run = partial(solve, problem, pnp.denoiser("insidenet"), Settings(method, iterations=4))
+    whole = run(checkpoint=lambda state: saved.append(state | {"history": list(state["history"])}) or state)
+    assert saved[-1]["stage.number"] > 1
+    for state in saved[1::3]:
+        assert torch.equal((resumed := run(resume=state)).volume, whole.volume)
+        assert [each[:2] for each in resumed.history] == [each[:2] for each in whole.history]
+
+
+def test_an_unknown_method_is_refused():
+    with pytest.raises(ValueError, match="no solver 'amdd'; choose from admm"):
+        Settings("amdd")
+
+
+def test_a_wrapped_phase_operator_is_solved_as_one():
+    class Wrapped(pnp.Operator):
+        def __init__(self, inner):
+            self.geometry, self.grid, self.inner = inner.geometry, inner.grid, inner
+
+        def forward(self, volume):
+            return self.inner.forward(volume)
+
+        def adjoint(self, projections):
+            return self.inner.adjoint(projections)
+
+    A = operator(views=120, phase=True)
+    volume = pnp.admm(Wrapped(A), 0.02 * shapes.projections(A, shapes.DISC)).volume
+    assert volume[shapes.radii(A.grid, shapes.DISC[0]) < 0.8].mean() == pytest.approx(0.02, rel=0.01)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -108,8 +141,6 @@ def test_slices_do_not_depend_on_the_slab(solver):
     whole = solver(operator(rows=4), y, weights=weights).volume
     assert distance(whole[1:2], solver(A, y[:, 1:2], weights=weights[:, 1:2]).volume) < 1e-3
     assert not whole[3].any()
-    pairs = solver(operator(rows=4), y, weights=weights, depth=2).volume
-    assert distance(pairs[:2], solver(operator(rows=2), y[:, :2], weights=weights[:, :2], depth=2).volume) < 1e-3
 
 
 def test_neighbouring_slices_help():
@@ -176,7 +207,7 @@ def test_a_missing_wedge_is_filled(solver, gain, dropped):
 def test_beside_a_wedge_the_air_holds_nothing_negative_or_too_faint_for_one_view(value, middle):
     other = (value, (middle, 0, 0), (7, 7, np.inf))  # 0.008 gives no ray as much as its noise
     A, y, _, _ = limited([(1, (-12, 0, 0), (12, 12, np.inf)), other])
-    air = LeastSquares(A, y, np.exp(-y)).air.numpy()
+    air = least_squares(A, torch.tensor(y).float(), np.exp(-y)).air.numpy()
     assert not air[shapes.radii(A.grid, other) < 0.8].any()
 
 

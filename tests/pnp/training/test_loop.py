@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from skimage.io import imsave
 
 import pnp
 from pnp.cli import main
 from pnp.training import fixed_point
+from pnp.training.pairs import fine_source
 
 TINY = {"images": 6, "crop": 16, "batch": 2, "steps": 6, "check_every": 2}
 
@@ -47,12 +49,29 @@ def test_a_prior_learns_inside_the_solver_and_leaves_the_denoiser_alone(tmp_path
     assert min(check.validation for check in trained.history) < untrained.history[0].validation - 0.1
     trained.network.save(tmp_path / "mine.safetensors")
     mine = pnp.denoiser("insidenet", weights=tmp_path / "mine.safetensors")
-    assert torch.equal(mine.prior.log_mixing, trained.network.prior.log_mixing)
+    assert torch.equal(mine.prior.within.log_mixing, trained.network.prior.within.log_mixing)
     assert torch.equal(mine.generators, pnp.denoiser("insidenet").generators)
 
 
-def test_a_denoiser_trained_alone_is_its_own_prior():
-    assert pnp.train(pnp.Training(**TINY | {"start": "general", "steps": 1})).network.prior is None
+def test_fine_tuning_the_denoiser_keeps_the_prior(tmp_path):
+    pnp.train(pnp.Training(**TINY | {"start": "general", "steps": 1})).network.save(tmp_path / "mine.safetensors")
+    mine, general = pnp.denoiser("insidenet", weights=tmp_path / "mine.safetensors"), pnp.denoiser("insidenet")
+    torch.testing.assert_close(mine.prior.state_dict(), general.prior.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(mine.generators, general.generators)
+
+
+def test_a_denoiser_trained_from_scratch_is_its_own_prior():
+    network = pnp.train(pnp.Training(**TINY | {"steps": 1})).network
+    assert torch.equal(network.as_prior().within.generators, network.generators)
+
+
+def test_real_pictures_are_mixed_in_and_some_are_held_out(tmp_path):
+    for number in range(12):
+        imsave(tmp_path / f"{number:02}.png", np.full((40, 30), 10 * number, np.uint8), check_contrast=False)
+    training, validation = fine_source(pnp.Training(**TINY, pictures=tmp_path))
+    torch.manual_seed(0)
+    seen = [{round(float(each.mean())) for _ in range(60) if (each := draw(1)).std() < 1e-3} for draw in (training, validation)]
+    assert seen[1] == {0, 100} and len(seen[0]) > 5 and not seen[0] & seen[1]
 
 
 def test_breast_pairs_train():

@@ -111,7 +111,9 @@ def trial(seed: int, pictures: list[Path]) -> Trial:
     for mean in (expected, expected * np.exp(-lines(discs))):
         counts, flats = detected(stats.poisson.ppf(draws, mean)), np.full((rows, columns), photons)
         scans.append(pnp.Scan(projections=counts.astype("f4"), flats=flats, reversed_rotation=False, **known))
-    label = f"{seed}: {kind}, {beam}, {views} views over {span}, {photons:.0f} photons, {columns} columns, blur {blur:.1f}"
+    label = (
+        f"{seed}: {kind}, {beam}, {views} views over {span}, {photons:.0f} photons, {columns} columns, blur {blur:.1f}"
+    )
     truth = fine.reshape(SIZE, 2, SIZE, 2).mean((1, 3))
     return Trial(label, scans, truth, distance(SIZE) < min(SIZE, columns) / 2 - 3, observers, sigmas)
 
@@ -138,7 +140,15 @@ def sweep(*choice: object) -> None:
             kept += [found / shown] * int(abs(shown) > 5 * sigma)
     row("scans", "worse than FBP", "dB above it: least", "median", "features", "keep half (%)", "median kept (%)")
     half = 100 * float(np.mean(np.array(kept) >= 0.5))
-    row(len(gains), len(worse), float(min(gains)), float(np.median(gains)), len(kept), half, 100 * float(np.median(kept)))
+    row(
+        len(gains),
+        len(worse),
+        float(min(gains)),
+        float(np.median(gains)),
+        len(kept),
+        half,
+        100 * float(np.median(kept)),
+    )
     print(*worse, sep="\n")
 
 

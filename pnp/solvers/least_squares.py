@@ -73,7 +73,9 @@ class LeastSquares(Problem):
             self.weights.without_stripes(residual - background(residual, self.weights)[0]), estimate
         )
         assert isinstance(found.problem, LeastSquares)
-        proved = blockwise(restoration.proved, estimate, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY)
+        proved = blockwise(
+            restoration.proved, estimate, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY
+        )
         direction = self.damped(proved, Penalty(restoration.DAMPING))
         length = ratio(self.dot(proved, direction), self.dot(direction, found.problem.hessian(direction)))
         return estimate - length.clamp(max=1) * direction

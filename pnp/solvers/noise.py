@@ -1,7 +1,5 @@
 """How noisy a scan is: by its projections' differences, and by a sample of the noise in the gradient."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d
@@ -9,8 +7,6 @@ from torch.nn.functional import avg_pool2d
 from pnp.noise import noise_scale
 from pnp.solvers.arrays import Large, gathered
 from pnp.solvers.problem import slice_rms
-
-BANDS = 8
 
 
 def sigma(sample: Large, area: tuple[slice, slice], expected: torch.Tensor) -> torch.Tensor:
@@ -38,21 +34,5 @@ def statistics(values: Large, weights: Large, planar: bool) -> tuple[torch.Tenso
     if planar:
         parts = [each.transpose(-3, -2)[..., None, :] for each in parts]
     problems = zip(*(each.cpu().numpy().reshape(-1, *each.shape[-3:]) for each in parts), strict=True)
-    found = [(_noise_scale(some, own), np.median(own[own > 0]) if own.any() else 1) for some, own in problems]
+    found = [(noise_scale(some, own), np.median(own[own > 0]) if own.any() else 1) for some, own in problems]
     return parts[0].new_tensor(np.array(found)).reshape(*values.shape[:-3], -1, 1, 1, 2).unbind(-1)
-
-
-def _noise_scale(values: Any, weights: Any) -> float:
-    columns, overall = values.shape[-1], noise_scale(values, weights)
-    if columns < 4 * BANDS:
-        return overall
-    if weights.max() <= 1.01 * weights.min(where=weights > 0, initial=np.inf):
-        # These weights do not say where the noise is, and the quietest part is usually air. So average over the object.
-        bands = [np.array_split(each, BANDS, -1) for each in (values, weights)]
-        variances = [noise_scale(*band) ** 2 for band in zip(*bands, strict=True)]
-        return float(np.sqrt(np.average(variances, weights=[np.abs(band).mean() + 1e-30 for band in bands[0]])))
-    # Between few views, texture looks like noise. Any air at the detector's ends shows the noise alone.
-    width = max(4, columns // 32)
-    ends = np.r_[:width, columns - width : columns]
-    in_air = noise_scale(*(each[..., ends].reshape(len(each), -1, width) for each in (values, weights)))
-    return min(overall, 1.15 * in_air) if in_air else overall

@@ -25,14 +25,13 @@ class Prior:
     def __call__(self, point: Large) -> Large:
         return self.denoise(point)
 
-    def followed_by(self, then: Callable[[Large], Large], averagedness: float, broad_stiffness: float) -> Self:
+    def followed_by(self, then: Callable[[Large], Large], averagedness: float) -> Self:
         """In a composition, the odds a / (1 - a) add."""
         both = self.averagedness
         if both is not None and both < 1:
             odds = sum(each / (1 - each) for each in (both, averagedness))
             both = odds / (1 + odds)
-        stiffness = max(self.broad_stiffness, broad_stiffness)
-        return replace(self, denoise=lambda point: then(self(point)), averagedness=both, broad_stiffness=stiffness)
+        return replace(self, denoise=lambda point: then(self(point)), averagedness=both, broad_stiffness=1.0)
 
 
 def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: float, nonnegative: bool) -> Prior:
@@ -52,8 +51,8 @@ def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: f
         prior = Prior(denoise, strength * sigma, guided.averagedness(coupled), guided.broad_stiffness)
     if (air := problem.air) is not None:
         pull = partial(blockwise, lambda air, each: each - AIR_PULL * each * air, air)
-        prior = prior.followed_by(pull, AIR_PULL / 2, 0.4 * AIR_PULL)
-    return prior.followed_by(clamped, 1 / 2, 1) if nonnegative else prior
+        prior = prior.followed_by(pull, AIR_PULL / 2)
+    return prior.followed_by(clamped, 1 / 2) if nonnegative else prior
 
 
 def clamped(estimate: Large) -> Large:

@@ -70,7 +70,7 @@ def least_squares(
         coupled=coupled and A.grid.shape[0] > 1,
         joined=coupled or not planar,
         ill_conditioned=wedge or differential,
-        inner_steps=3 if wedge else 2 if sparse else 1,
+        inner_steps=2 if wedge or sparse else 1,
         applications=applications,
         air=air(A, values, weights, scale.transpose(-3, -2)) if wedge and not differential else None,
         doubt=None if A.exact_adjoint(values.device) else "the operator's transpose is not exact",

@@ -7,7 +7,7 @@ from pnp.training.problems import Exercise
 from pnp.training.scans import radius
 
 # The error alone would erase whatever is rare and faint, and would not mind a rare speck. So in dB:
-ERASED = 5.0  # for all of the inserts' contrast, up to the share that is wanted
+ERASED = 9.0  # for all of the inserts' contrast, up to the share that is wanted
 INVENTED = 8.0  # for specks as large as the noise of FBP with a Hann window, from the share that is allowed
 WANTED, ALLOWED = 0.75, 0.15
 
@@ -27,7 +27,8 @@ def trust_loss(exercise: Exercise, volume: torch.Tensor) -> torch.Tensor:
     quiet = (real < 1) & seen & (truth > 0.1 * truth.mean())
     if quiet.sum() > 0.03 * quiet.numel():
         specks = [torch.linalg.vector_norm(each[quiet], 8) for each in ((detail.abs() - real).relu() + 1e-3, of_noise)]
-        loss = loss + INVENTED * (specks[0] / specks[1] - ALLOWED).clamp(0, 1)
+        share = specks[0] / specks[1] * (2**0.5 if exercise.coupled else 1)  # adjacent slices halve the noise's power
+        loss = loss + INVENTED * (share - ALLOWED).clamp(0, 1)
     return loss
 
 

@@ -21,7 +21,10 @@ def with_dense_texture(fine: torch.Tensor) -> torch.Tensor:
 def _lattice(count: int, size: int) -> torch.Tensor:
     """Slightly bent stripes, or two sets of them."""
     (x, y), angle = (size / 2 * _places(size)).unbind(-1), uniform(count, 0, math.pi)
-    bent, rate = uniform(count, 0, 2) * field(count, size, log_uniform(count, 20, 60)), 2 * math.pi / log_uniform(count, 5.5, 20)
+    bent, rate = (
+        uniform(count, 0, 2) * field(count, size, log_uniform(count, 20, 60)),
+        2 * math.pi / log_uniform(count, 5.5, 20),
+    )
     along, across = ((rate * (x * each.cos() + y * each.sin()) + bent).cos() for each in (angle, angle + math.pi / 2))
     return along + chance(count, 0.5) * across
 

@@ -13,7 +13,7 @@ from pnp.training.scans import Problem, Protocol, scanned
 from pnp.training.textures import chance, log_uniform, uniform
 
 THICK = 5  # slices of a volume
-FAINTEST, PLAINEST = 2.8, 2.5  # the inserts' least detectability d' for an ideal observer, and the most over that
+FAINTEST, PLAINEST = 2.7, 2.5  # the inserts' least detectability d' for an ideal observer, and the most over that
 MOST_CONTRAST = 0.6  # of the object's mean
 
 
@@ -48,7 +48,9 @@ def random_exercise(fine: torch.Tensor) -> Exercise:
     trace = clean.A(shapes)
 
     unit = float(((trace.square() * weights).sum() / _count(shapes)).sqrt()) + 1e-30  # d' at a contrast of 1
-    contrast = min(float(log_uniform(1, faintest, PLAINEST * faintest)) / unit, MOST_CONTRAST * float(clean.truth.mean()))
+    contrast = min(
+        float(log_uniform(1, faintest, PLAINEST * faintest)) / unit, MOST_CONTRAST * float(clean.truth.mean())
+    )
     scan = Problem(clean.A, clean.y + contrast * trace + noise, weights, clean.truth + contrast * shapes)
     visible = min(max(4 * contrast * unit / faintest - 3, 0), 1)
     return Exercise(scan, count > 1, contrast * shapes, visible, fbp(clean.A, noise, "hann"))

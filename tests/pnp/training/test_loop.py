@@ -70,7 +70,10 @@ def test_real_pictures_are_mixed_in_and_some_are_held_out(tmp_path):
         imsave(tmp_path / f"{number:02}.png", np.full((40, 30), 10 * number, np.uint8), check_contrast=False)
     training, validation = fine_source(pnp.Training(**TINY, pictures=tmp_path))
     torch.manual_seed(0)
-    seen = [{round(float(each.mean())) for _ in range(60) if (each := draw(1)).std() < 1e-3} for draw in (training, validation)]
+    seen = [
+        {round(float(each.mean())) for _ in range(60) if (each := draw(1)).std() < 1e-3}
+        for draw in (training, validation)
+    ]
     assert seen[1] == {0, 100} and len(seen[0]) > 5 and not seen[0] & seen[1]
 
 

@@ -16,6 +16,8 @@ def plausible_units(angles: NDArray[np.float64]) -> tuple[str, ...]:
     if span < 7:  # no scan turns by so few degrees
         return ("radians",)
     step, typical = span / (angles.size - 1), np.median(np.abs(np.diff(angles)))
+    if span <= 361 and np.abs(np.diff(angles)).max() > 90:  # a wrap; no stage leaps by so many radians
+        return ("degrees",)
     ends = np.array([span, span + step])  # with and without a view at the end
     narrow = span < 30 or (span < 170 and step < 0.05)  # too narrow, or too fine, to be surely a limited arc
     if (np.abs(ends - ends.round(1)) < 1e-4).all() or abs(span - round(span)) < 1e-4:
@@ -23,9 +25,10 @@ def plausible_units(angles: NDArray[np.float64]) -> tuple[str, ...]:
     if span <= 8 * np.pi or (np.abs(ends / np.pi - (ends / np.pi).round()) < 1e-4).any():
         return ("radians", "degrees")
     if np.isclose(typical, GOLDEN_STEPS, rtol=1e-3).any():  # such an order adds up to many turns in either unit
-        exact = np.abs(span - GOLDEN_STEPS * (angles.size - 1)).min() < 1e-4
+        if span > 370 or np.isclose(span, GOLDEN_STEPS * (angles.size - 1), rtol=1e-6).any():
+            return ("radians",)
         closes = (np.abs(ends[:, None] - [180, 360]) < step / 4).any()
-        return ("degrees", "radians") if closes and not exact else ("radians",)
+        return ("degrees", "radians") if closes else ("radians", "degrees")
     return ("degrees", "radians") if narrow else ("degrees",)
 
 

@@ -8,7 +8,14 @@ from pydantic import Field, field_validator
 from pnp.config.options import Options
 
 AXES = ("view", "step", "row", "column")
-LAYOUT = ("projections", "flats", "darks", "axes", "steps")  # these say how to read, so they can't be changed later
+LAYOUT = (
+    "projections",
+    "flats",
+    "darks",
+    "axes",
+    "steps",
+    "nominal_geometry",
+)  # they say how to read, so can't change later
 
 
 class ReadingOptions(Options):
@@ -38,6 +45,8 @@ class ReadingOptions(Options):
     """The distance from the source to the rotation axis, for fan and cone beam."""
     source_to_detector: float | None = Field(default=None, gt=0, title="MM")
     """The distance from the source to the detector, for fan and cone beam."""
+    nominal_geometry: bool | None = None
+    """Go on although the file records a helix, a moving sample or a turned detector, none of which is corrected."""
 
     @field_validator("axes")
     @classmethod

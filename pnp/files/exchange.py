@@ -1,5 +1,6 @@
 """Data Exchange (De Carlo et al., J. Synchrotron Rad. 21, 2014), as TomoPy and the APS beamlines write it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pnp.files import units
+from pnp.files.motion import check_still, refuse_departure
 from pnp.files.output import atomic
 from pnp.files.tree import Tree, find_angles, find_references, sibling
 from pnp.scan import Scan
@@ -19,6 +21,8 @@ _AXES = {"theta": "view", "y": "row", "x": "column"}
 _INSTRUMENT = "measurement/instrument"
 _PIXELS = _INSTRUMENT + "/detector/actual_pixel_size_{}"
 _ENERGY = f"{_INSTRUMENT}/monochromator/energy"
+_ACQUISITION = "process/acquisition"
+_SHIFTS = re.compile(r"exchange/data_shift_[xy]|.*/sample_(image_shift_[xy]|position_[xyz])")  # shifts are in pixels
 _OWN = f"{_INSTRUMENT}/pnp"  # what the specification has no place for
 _OWN_UNITS = {
     "source_to_axis": "mm",
@@ -40,6 +44,9 @@ def read_exchange(tree: Tree, anchor: str) -> None:
         if len(set(names)) == len(tree.shape(paths[0])) and {"view", "column"} <= set(names):
             found.axes[key] = ",".join(names)
     fields["pixel_size"] = _pixel_size(tree)
+    _read_exposures(tree)
+    _read_constants(tree)
+    _check_circular(tree)
     fields["energy"] = tree.setting(_ENERGY, units.KEV)
     found.steps = int(tree.setting(f"{_INSTRUMENT}/interferometer/number_of_grid_steps") or 0) or None
     if {theta := sibling(anchor, "theta"), white := sibling(anchor, "theta_white")} <= tree.arrays.keys():
@@ -52,13 +59,57 @@ def read_exchange(tree: Tree, anchor: str) -> None:
 
 def _pixel_size(tree: Tree) -> Any:
     """The pitch at the scintillator: as stated, or else the camera's, binned and seen through its objective."""
-    detector, objective = f"{_INSTRUMENT}/detector", f"{_INSTRUMENT}/detection_system/objective"
-    if size := tree.pixel_size(_PIXELS) or tree.pixel_size(f"{objective}/resolution"):
+    detector = f"{_INSTRUMENT}/detector"
+    resolution, magnification = (
+        _first(tree, f"{_INSTRUMENT}/detection_system/objective/{name}", f"{_INSTRUMENT}/objective/{name}")
+        for name in ("resolution", "magnification")
+    )
+    if size := tree.pixel_size(_PIXELS) or tree.pixel_size(resolution):
         return size
-    if size := tree.pixel_size(detector + "/pixel_size_{}") or tree.pixel_size(f"{detector}/pixel_size"):
-        binning = [tree.setting(f"{detector}/binning_{axis}") or 1 for axis in "yx"]
-        return np.multiply(size, binning) / (tree.setting(f"{objective}/magnification") or 1)
-    return None
+    if not (size := tree.pixel_size(detector + "/pixel_size_{}") or tree.pixel_size(f"{detector}/pixel_size")):
+        return None
+    if tree.text(magnification) and not tree.setting(magnification):
+        tree.found.notes.append(f"{magnification} is {tree.text(magnification)!r}, so the pixel size is not known.")
+        return None
+    binning = [tree.setting(f"{detector}/binning_{axis}") or 1 for axis in "yx"]
+    return np.multiply(size, binning) / (tree.setting(magnification) or 1)
+
+
+def _first(tree: Tree, *paths: str) -> str:
+    """Where a field is in this file. tomoscan's beamlines have moved some over the years."""
+    return next((path for path in paths if path in tree.arrays), paths[0])
+
+
+def _read_exposures(tree: Tree) -> None:
+    detector, flats = f"{_INSTRUMENT}/detector", f"{_ACQUISITION}/flat_fields"
+    switch = tree.text(_first(tree, f"{flats}/different_flat_exposure", f"{detector}/different_flat_exposure"))
+    if switch.lower() not in ("different", "1"):  # the flats' own time is stored even when it is not used
+        return
+    own = f"{flats}/flat_exposure_time", f"{detector}/exposure_time_flat", f"{detector}/brightfield_exposure_time"
+    for key, path in (("projections", f"{detector}/exposure_time"), ("flats", _first(tree, *own))):
+        if time := tree.setting(path):
+            tree.found.times[key] = np.array([time * (units.factor(units.SECONDS, tree.unit(path)) or 1)])
+        elif "flats" in tree.found.fields and not tree.found.options.flats:
+            raise ValueError(f"its flats had an exposure of their own, but {path} gives no time; give --flats.")
+
+
+def _read_constants(tree: Tree) -> None:
+    """Where tomoscan takes no darks or flats, it stores one value for all pixels."""
+    for key, name in (("darks", "dark"), ("flats", "flat")):
+        value = tree.setting(f"{_ACQUISITION}/{name}_fields/{name}_field_value")
+        if value and key not in tree.found.fields and not getattr(tree.found.options, key):
+            tree.found.levels[key] = value
+            tree.found.notes.append(f"No {key} were taken; the file's value of {value:g} stands for them.")
+
+
+def _check_circular(tree: Tree) -> None:
+    rise = f"{_ACQUISITION}/pixels_y_per_360_deg"
+    if tree.text(f"{_ACQUISITION}/scan_type").lower() == "helical" and (rise not in tree.arrays or tree.setting(rise)):
+        refuse_departure(tree.found, f"by {_ACQUISITION}/scan_type it is a helical scan, in which the sample rises")
+    for path in filter(_SHIFTS.fullmatch, tree.arrays):
+        if tree.shape(path):
+            scale = 1.0 if "shift" in path else tree.pixels_in(path)
+            check_still(tree.found, path, tree.numbers(path).ravel(), scale)
 
 
 def _place_flats(tree: Tree, views: NDArray[np.float64], flats: NDArray[np.float64]) -> None:

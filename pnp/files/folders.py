@@ -13,6 +13,7 @@ from pnp.files.tiffs import calibration, read_tiffs
 from pnp.scan import Frames
 from pnp.storage.errors import listed
 
+KEEP_THEIR_ANGLES = "the others keep their angles."
 _RESULTS = {"rec", "recon", "reco", "reconstruction", "slice", "slices", "volume", "preview", "thumbnails"}
 
 
@@ -71,7 +72,7 @@ def store_views(views: Series, found: Found, others: list[Series]) -> None:
         if len(frames) != len(counter) or found.options.steps or (found.options.axes or "view")[:4] != "view":
             raise ValueError(f"n{missing}; put it back.")
         found.fields["view_numbers"] = (places - places[0]) // stride
-        found.notes.append(f"N{missing}; the others keep their angles.")
+        found.notes.append(f"N{missing}; {KEEP_THEIR_ANGLES}")
 
 
 def named_tiffs(name: str, folder: Path, found: Found) -> Frames:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pnp.config.reading import ReadingOptions
+from pnp_runtime.arrays import Doubles
 
 _ROLES = {
     "darks": r"darks?(field|current|end|ref)?s?|dc|df|di|offset",
@@ -21,6 +22,10 @@ class Found:
     sources: list[Path] = field(default_factory=list)
     axes: dict[str, str] = field(default_factory=dict)  # the stacks' stored orders, where the file states them
     steps: int | None = None
+    levels: dict[str, float] = field(default_factory=dict)  # one value that stands for the flats or the darks
+    flipped: set[str] = field(default_factory=set)  # "rows", "columns": what the detector stores backwards
+    times: dict[str, Doubles] = field(default_factory=dict)  # a stack's exposure times: one, or one for each frame
+    beams: dict[str, Doubles] = field(default_factory=dict)  # likewise, the beam's strength
     taken: set[str] = field(default_factory=set)  # the options that named something inside the file
 
 

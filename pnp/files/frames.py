@@ -79,6 +79,24 @@ def _read_arranged(frames: Frames, places: list[int], box: Box) -> NDArray[Any]:
     return frames[tuple(box[place] for place in places)].transpose(np.argsort(places)).reshape(box_shape(box))
 
 
+def mirrored(frames: Frames, axis: int) -> LazyFrames:
+    """`np.flip(frames, axis)`."""
+    return LazyFrames(frames.shape, frames.dtype, partial(_read_mirrored, frames, axis % len(frames.shape)))
+
+
+def _read_mirrored(frames: Frames, axis: int, box: Box) -> NDArray[Any]:
+    wanted = range(frames.shape[axis])[::-1][box[axis]][::-1]
+    stored = frames[*box[:axis], slice(wanted.start, wanted.stop, wanted.step), *box[axis + 1 :]]
+    return np.ascontiguousarray(np.flip(stored, axis))
+
+
+def grey(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The one value of (..., channel) pixels that are grey or RGB, with or without alpha."""
+    if pixels.shape[-1] > 2 and not all(np.array_equal(pixels[..., 0], pixels[..., n], equal_nan=True) for n in (1, 2)):
+        raise ValueError("its red, green and blue differ; save the frames as grey values, not colour.")
+    return pixels[..., 0]
+
+
 def joined(stacks: Sequence[Frames]) -> Frames:
     """Stacks, or single 2D frames, one after another. They are few and small: flats or darks."""
     if len(stacks) == 1:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pnp.files.frames import Box, LazyFrames, box_shape
+from pnp.scan import MAX_FRAMES
 from pnp.storage.errors import blame
 from pnp.storage.metadata import open_hdf5
 
@@ -40,33 +42,73 @@ def datasets(file: h5py.File) -> tuple[dict[str, Any], dict[str, str]]:
 
 def lazy(dataset: h5py.Dataset, sources: list[Path]) -> LazyFrames:
     """The dataset, read on demand. The files that hold its values are added to `sources`."""
-    _check_stored(dataset, sources)
-    read = partial(_read, Path(dataset.file.filename).absolute(), dataset.name)
+    files = _check_stored(dataset, dataset.shape, ())
+    sources += files
+    read = partial(_read, [*dict.fromkeys(path.absolute() for path in files)], dataset.name)
     return LazyFrames(dataset.shape, dataset.dtype.newbyteorder("="), read)
 
 
-def _check_stored(dataset: h5py.Dataset, sources: list[Path]) -> None:
-    """HDF5 reads what was never written, and a virtual dataset's missing parts, as zeros without a word."""
-    sources.append(path := Path(dataset.file.filename))
+def is_unwritten(dataset: h5py.Dataset) -> bool:
+    return not dataset.is_virtual and not dataset.id.get_storage_size()
+
+
+def _check_stored(dataset: h5py.Dataset, used: Sequence[int], within: tuple[h5py.Dataset, ...]) -> list[Path]:
+    """The files that hold a dataset, of which a box shaped `used` is needed, for the virtual datasets it is `within`.
+
+    HDF5 reads what was never written, and a virtual dataset's missing parts, as zeros without a word.
+    """
     if dataset.is_virtual:
-        for file, name in {(part.file_name, part.dset_name) for part in dataset.virtual_sources()}:
-            places = [path] if file == "." else [path.parent / file, path.parent / Path(file).name]
-            if source := next(filter(Path.is_file, places), None):
-                sources.append(source)
-                with blame(source), open_hdf5(source) as other:
-                    if other.get(name) is not None:
-                        continue
-            raise ValueError(f"{dataset.name} takes its values from {name} in {file}, which is missing; put it back.")
-    elif dataset.chunks:
-        needed = math.prod(-(-count // size) for count, size in zip(dataset.shape, dataset.chunks, strict=True))
+        return [Path(dataset.file.filename), *_virtual_sources(dataset, within)]
+    if dataset.chunks:
+        needed = math.prod(-(-count // size) for count, size in zip(used, dataset.chunks, strict=True))
         if (written := dataset.id.get_num_chunks()) < needed:
             raise ValueError(f"only {written} of the {needed} chunks of {dataset.name} {dataset.shape} were written.")
     elif dataset.id.get_storage_size() < dataset.nbytes:
         raise ValueError(f"{dataset.name} is shaped {dataset.shape}, but its values were never written.")
+    return [Path(dataset.file.filename)]
 
 
-def _read(path: Path, name: str, box: Box) -> NDArray[Any]:
-    with blame(path), open_hdf5(path) as file:
+def _virtual_sources(dataset: h5py.Dataset, within: tuple[h5py.Dataset, ...]) -> list[Path]:
+    if dataset in within or len(within) > MAX_DEPTH:
+        raise ValueError(f"{dataset.name} takes its values from itself.")
+    path, files, covered = Path(dataset.file.filename), [], np.zeros(min(len(dataset), MAX_FRAMES), bool)
+    reach: dict[tuple[str, str], list[Any]] = {}
+    for part in dataset.virtual_sources():
+        first, last = _bounds(part.vspace) or ((0,), (len(dataset),))
+        covered[first[0] : last[0] + 1] = True
+        reach.setdefault((part.file_name, part.dset_name), []).append(_bounds(part.src_space))
+    for (file, name), boxes in reach.items():
+        stated = Path(file).name if Path(file).is_absolute() else file  # these are the places where HDF5 looks
+        places = [path] if file == "." else [path.parent / file, path.parent / stated, path.resolve().parent / stated]
+        lost = f"{dataset.name} takes its values from {name} in {file}, which is missing; put it back."
+        if not (place := next(filter(Path.is_file, places), None)):
+            raise ValueError(lost)
+        with blame(place), open_hdf5(place) as other:
+            if not isinstance(source := other.get(name), h5py.Dataset):
+                raise ValueError(lost)
+            used = source.shape
+            if all(boxes):
+                if (np.max([box[1] for box in boxes], 0) >= source.shape).any():
+                    raise ValueError(f"{name} is shaped {source.shape}, which is less than {path.name} takes from it.")
+                used = np.ptp(np.concatenate(boxes), axis=0) + 1
+            files += _check_stored(source, used, (*within, dataset))
+    if not within and not covered.all():
+        raise ValueError(f"{dataset.name} is virtual, and {np.sum(~covered)} of its frames have no source.")
+    return files
+
+
+def _bounds(space: Any) -> Any:
+    """The first and last corners of a selection. None if it is everything, or has no end."""
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return None
+    endless = space.is_regular_hyperslab() and h5py.h5s.UNLIMITED in sum(space.get_regular_hyperslab(), ())
+    return None if endless else space.get_select_bounds()
+
+
+def _read(files: list[Path], name: str, box: Box) -> NDArray[Any]:
+    with blame(files[0]), open_hdf5(files[0]) as file:
+        for source in files[1:]:  # one may have gone since the scan was opened
+            source.stat()
         dataset = file[name]
         settings = dataset.id.get_create_plist()
         filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]

@@ -37,7 +37,10 @@ def read_nikon(path: Path, found: Found) -> None:
         raise ValueError(f"Units is {settings['Units']!r}, which is no unit of length.")
     shape = tuple(int(number(key)) for key in ("Projections", "DetectorPixelsY", "DetectorPixelsX"))
     check_size("projections", shape)
-    folder = path.parent / (settings.get("InputFolderName") or "").replace("\\", "/")
+    folder = path.parent
+    for part in Path((settings.get("InputFolderName") or "").replace("\\", "/")).parts:
+        spelt = [each for each in folder.glob("*/") if re.fullmatch(_pattern(part), each.name, re.I)]
+        folder = spelt[0] if spelt else folder / part
     prefix = (settings.get("Name") or path.stem) + (settings.get("InputSeparator", "_") or "")
     _store_views(folder if folder.is_dir() else path.parent, prefix, shape, found)
     views = np.asarray(found.fields.get("view_numbers", range(len(found.fields["projections"]))))
@@ -52,8 +55,13 @@ def read_nikon(path: Path, found: Found) -> None:
         found.notes.append(f"These settings are not applied: {', '.join(ignored)}.")
 
 
+def _pattern(name: str) -> str:
+    """The scanner writes a Windows code page, whose letters beyond ASCII, such as the micro sign, may be any."""
+    return re.sub(r"[^\0-\x7f]+", lambda _: r"[^\x00-\x7f]+", re.escape(name))
+
+
 def _store_views(folder: Path, prefix: str, shape: tuple[int, ...], found: Found) -> None:
-    pattern = re.compile(re.escape(prefix) + r"\d+", re.I)
+    pattern = re.compile(_pattern(prefix) + r"\d+", re.I)
     if not (paths := [path for path in tiff_files(folder.iterdir()) if pattern.fullmatch(path.stem)]):
         problem = f"{folder}: the projections {prefix}0001.tif and so on are missing; put them there."
         found.fields["projections"] = LazyFrames(shape, np.dtype(np.uint16), partial(_refuse, problem))

@@ -9,9 +9,10 @@ import numpy as np
 from pnp.config.reading import LAYOUT, ReadingOptions
 from pnp.files import hdf5
 from pnp.files.exchange import read_exchange
+from pnp.files.exposure import equalise
 from pnp.files.folders import named_tiffs, read_folder, read_tiff_file
 from pnp.files.found import Found, role
-from pnp.files.frames import arranged, picked, read_npy
+from pnp.files.frames import arranged, mirrored, picked, read_npy
 from pnp.files.matlab import read_matlab
 from pnp.files.nexus import read_nexus
 from pnp.files.nikon import read_nikon
@@ -36,6 +37,8 @@ def read_stored(path: Path, options: ReadingOptions) -> Scan:
         if options.angles and "angles" not in found.taken:
             found.fields.pop("angles", None)
         _arrange(found)
+        equalise(found)
+        _unflip(found)
         done = {*LAYOUT, *found.taken, "angle_unit"}
         return Scan(
             **found.fields,
@@ -66,7 +69,7 @@ def _read_hdf5(path: Path, found: Found) -> None:
     if not h5py.is_hdf5(path):
         raise ValueError(f"it is not an HDF5 or NeXus file, a folder, or one of {', '.join(_READERS)}.")
     with open_hdf5(path) as file:
-        tree = Tree(*hdf5.datasets(file), found)
+        tree = Tree(*hdf5.datasets(file), found, file)
         anchor = find_projections(tree)
         (read_exchange if anchor.startswith("exchange") else read_nexus)(tree, anchor)
 
@@ -121,6 +124,7 @@ def _arrange(found: Found) -> None:
         if 0 in fields[key].shape or len(fields[key].shape) not in _USUAL_AXES:
             raise ValueError(f"the {key} are shaped {fields[key].shape}, which is not a stack of frames.")
         fields[key] = _like(fields[key], frames.shape[-2:], axes, found.axes.get(key))
+    fields |= {key: np.full((1, *frames.shape[-2:]), level, np.float32) for key, level in found.levels.items()}
     if len(frames.shape) == 3 and (steps := found.options.steps or found.steps):
         if len(frames) % steps:
             raise ValueError(f"its {len(frames)} frames are not whole views of {steps} steps each.")
@@ -133,6 +137,13 @@ def _arrange(found: Found) -> None:
         _group_steps(fields, *frames.shape[:2])
     if "flat_positions" in fields and np.shape(fields["flat_positions"]) != np.shape(fields.get("flats", 0))[:1]:
         del fields["flat_positions"]
+
+
+def _unflip(found: Found) -> None:
+    for name in sorted(found.flipped):
+        for key in {"projections", "flats", "darks"} & found.fields.keys():
+            found.fields[key] = mirrored(found.fields[key], {"rows": -2, "columns": -1}[name])
+        found.notes.append(f"The detector stores its {name} backwards. They were put in order, and are counted so.")
 
 
 def _like(frames: Frames, detector: tuple[int, ...], axes: list[str], stated: str | None) -> Frames:
@@ -151,10 +162,9 @@ def _group_steps(fields: dict[str, Any], views: int, steps: int) -> None:
     if len(np.shape(flats := fields.get("flats", ()))) == 3:
         count = flats.shape[0]
         steps = count if steps == 1 else steps  # one exposure a view still has a whole series as its reference
-        if count % steps:
-            raise ValueError(f"its {count} flats are not whole series of {steps} steps each.")
-        fields["flats"] = picked(flats, np.arange(count).reshape(-1, steps))
-        if np.size(fields.get("flat_positions", ())) == count:
-            fields["flat_positions"] = np.ravel(fields["flat_positions"])[::steps]
+        if count % steps == 0:  # or else the steps had better be repeats
+            fields["flats"] = picked(flats, np.arange(count).reshape(-1, steps))
+            if np.size(fields.get("flat_positions", ())) == count:
+                fields["flat_positions"] = np.ravel(fields["flat_positions"])[::steps]
     if len(np.shape(darks := fields.get("darks", ()))) == 4:
         fields["darks"] = darks[:].reshape(-1, *darks.shape[2:])

@@ -65,7 +65,7 @@ def ordered(name: str, paths: list[Path], root: Path) -> Series:
         steps = len(values[step])
         if len(paths) >= 0.75 * steps * len(values[view]) and (np.diff(values[step]) == 1).all():
             numbers, counts = np.unique(table[:, view], return_counts=True)
-            if steps < 3:
+            if steps < 3 and step < view:
                 raise ValueError(f"{name} are two scans; choose one with --projections and a pattern.")
             if short := [f"{number:g}" for number in numbers[counts < steps]]:
                 raise ValueError(f"of {name}, view {listed(short)} lacks some of its {steps} steps; remove its others.")

@@ -14,7 +14,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from pnp.files import units
-from pnp.files.frames import Box, LazyFrames, box_shape, picked
+from pnp.files.frames import Box, LazyFrames, box_shape, grey, picked
 from pnp.scan import check_size
 from pnp.storage.errors import blame
 
@@ -44,14 +44,17 @@ def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
                 continue
             with _open(path) as tiff:
                 planes += _planes(tiff, path.absolute())
+                coloured = tiff.pages.first.shaped[-1] > 1
                 declared = tiff.series[0].shape if len(paths) == 1 and (tiff.is_imagej or tiff.is_shaped) else ()
             if planes[-1].shape != planes[0].shape:
                 raise ValueError(f"it is shaped {planes[-1].shape}, unlike {paths[0].name}, {planes[0].shape}.")
+            if path == paths[0] and coloured:  # refuse true colour now, and not in the middle of a run
+                _decode(planes[0], slice(0, planes[0].shape[0]))
             if len(planes) == 1 and planes[0].start:
                 model = _around(path, planes[0])
     dtype = np.result_type(*{plane.dtype for plane in planes}).newbyteorder("=")
     frames = LazyFrames((len(planes), *planes[0].shape), dtype, partial(_read, planes, dtype))
-    if len(declared) == 4 and math.prod(declared[:2]) == len(planes) and 1 not in declared[:2]:
+    if not coloured and len(declared) == 4 and math.prod(declared[:2]) == len(planes) and 1 not in declared[:2]:
         return picked(frames, np.arange(len(planes)).reshape(declared[:2]))
     return frames
 
@@ -108,7 +111,8 @@ def _page(tiff: tifffile.TiffFile, offset: int) -> tifffile.TiffPage:
 
 def _page_planes(page: tifffile.TiffPage, path: Path, file_size: int) -> list[_Plane]:
     count, depth, rows, columns, colours = page.shaped
-    if colours * depth != 1 or page.dtype is None or page.dtype.kind not in "iuf":
+    rgb = colours in (3, 4) and page.photometric == tifffile.PHOTOMETRIC.RGB  # grey if its channels prove to be alike
+    if (colours != 1 and not rgb) or depth != 1 or page.dtype is None or page.dtype.kind not in "iuf":
         raise ValueError(f"it holds {page.dtype} shaped {page.shape}; save the frames as grey values, not colour.")
     check_size("pages", (count, rows, columns))
     end = max(start + size for start, size in zip(page.dataoffsets, page.databytecounts, strict=True))
@@ -118,7 +122,9 @@ def _page_planes(page: tifffile.TiffPage, path: Path, file_size: int) -> list[_P
     ):
         raise EOFError(f"its {file_size} bytes do not hold a whole page of {rows} x {columns}")
     dtype = page.dtype.newbyteorder(page.parent.byteorder)
-    starts = [page.dataoffsets[0] + index * page.nbytes // count if plain else None for index in range(count)]
+    starts = [
+        page.dataoffsets[0] + index * page.nbytes // count if plain and not rgb else None for index in range(count)
+    ]
     return [_Plane(path, (rows, columns), dtype, start, page.offset, index) for index, start in enumerate(starts)]
 
 
@@ -149,15 +155,15 @@ def _read(planes: list[_Plane], dtype: np.dtype[Any], box: Box) -> NDArray[Any]:
 
 
 def _decode(plane: _Plane, rows: slice) -> NDArray[Any]:
-    """Some rows of a compressed plane, from only the strips that hold them."""
+    """Some rows of a compressed or RGB plane, from only the strips that hold them."""
     with _open(plane.path) as tiff:
         page = _page(tiff, plane.page)
         if page.is_tiled:
-            return page.asarray(maxworkers=1).reshape(-1, *plane.shape)[plane.index, rows]
+            return grey(page.asarray(maxworkers=1).reshape(-1, *plane.shape, page.shaped[-1])[plane.index, rows])
         height, strips = page.rowsperstrip, []
         for strip in range(rows.start // height, (rows.stop - 1) // height + 1):
             strip += plane.index * -(-plane.shape[0] // height)
             tiff.filehandle.seek(page.dataoffsets[strip])
             values = page.decode(tiff.filehandle.read(page.databytecounts[strip]), strip, jpegtables=page.jpegtables)[0]
-            strips.append(np.asarray(values).reshape(-1, plane.shape[1]))
-        return np.concatenate(strips)[rows.start % height :][: rows.stop - rows.start : rows.step]
+            strips.append(np.asarray(values).reshape(-1, plane.shape[1], page.shaped[-1]))
+        return grey(np.concatenate(strips)[rows.start % height :][: rows.stop - rows.start : rows.step])

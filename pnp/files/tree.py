@@ -1,5 +1,6 @@
 """A scan among the named arrays of an HDF5 or MATLAB file."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -17,6 +18,9 @@ from pnp.scan import MAX_FRAMES, Frames
 from pnp.storage.errors import listed
 from pnp.storage.metadata import hdf5_text
 
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) *(\D*)", re.I)  # as in "10x" or "6.5 um"
+_NOT_FRAMES = re.compile(r"[xyz]_pixel_offset|data_offset|gain_setting|\w+_errors?")  # NXdetector's maps
+
 
 @dataclass
 class Tree:
@@ -25,6 +29,7 @@ class Tree:
     arrays: dict[str, Any]
     dangling: dict[str, str]  # links that lead nowhere, and their targets
     found: Found
+    file: h5py.File | None = None
 
     def named(self, option: str) -> str | None:
         """The path that an option names, if it is in this file. MATLAB's dots are taken for slashes."""
@@ -48,6 +53,14 @@ class Tree:
     def attribute(self, path: str, name: str) -> str:
         return hdf5_text(self.arrays[path], name) if isinstance(self.arrays[path], h5py.Dataset) else ""
 
+    def unit(self, path: str) -> str:
+        return self.attribute(path, "units") or self.attribute(path, "unit")
+
+    def text(self, path: str) -> str:
+        """A word or two, or a number as text. Empty if there is none."""
+        array = self.arrays.get(path)
+        return hdf5_text(array) if isinstance(array, h5py.Dataset) and array.size == 1 else ""
+
     def frames(self, path: str) -> Frames:
         array = self.arrays[path]
         if not self.shape(path):
@@ -67,13 +80,14 @@ class Tree:
 
     def setting(self, path: str, spellings: dict[float, str] | None = None) -> float | None:
         """The size of a setting, in mm or keV if `spellings` is given. None if it is missing, zero or in doubt."""
-        if (
-            path not in self.arrays
-            or self.arrays[path].dtype.kind not in "iuf"
-            or self.arrays[path].shape in (None, (0,))
-        ):
+        if path not in self.arrays or self.arrays[path].shape in (None, (0,)):
             return None
-        value, unit = abs(float(self.numbers(path).flat[0])), self.attribute(path, "units")
+        if self.arrays[path].dtype.kind in "iuf":
+            value, unit = abs(float(self.numbers(path).flat[0])), self.unit(path)
+        elif written := _QUANTITY.fullmatch(self.text(path).replace(",", ".")):
+            value, unit = abs(float(written[1])), written[2] or self.unit(path)
+        else:
+            return None
         if not 0 < value < np.inf:
             return None
         if spellings is None:
@@ -90,6 +104,14 @@ class Tree:
         """(row, column) in mm, from the paths that `pattern` gives for y and x."""
         width = self.setting(pattern.format("x"), units.MILLIMETRES)
         return (self.setting(pattern.format("y"), units.MILLIMETRES) or width, width) if width else None
+
+    def pixels_in(self, path: str) -> float | None:
+        """How many pixels the unit of a length at the sample is. None if that or the pixels' size is not known."""
+        fields, options = self.found.fields, self.found.options
+        size = options.pixel_size or fields.get("pixel_size")
+        if size is None or not (scale := units.factor(units.MILLIMETRES, self.unit(path))):
+            return None
+        return scale / np.min(size) * fields.get("source_to_detector", 1) / fields.get("source_to_axis", 1)
 
     def near(self, anchor: str, paths: Iterable[str] | None = None) -> list[str]:
         """The paths in the same top group as `anchor`, or in none, the closest to it first."""
@@ -125,7 +147,7 @@ def find_projections(tree: Tree) -> str:
         return "exchange/data"
     if "volume" in stacks and tree.attribute("volume", "config"):
         raise ValueError("it is a reconstructed volume, not a scan; to repeat its run, give it as --config.")
-    plain = [path for path in stacks if not role(path.partition("/")[2] or path)]
+    plain = [path for path in stacks if not role(path.partition("/")[2] or path) and not _is_map(path)]
     keyed = [path for path in plain if sibling(path, "image_key") in tree.arrays and len(tree.shape(path)) > 2]
     choices = tree.distinct(keyed or [path for path in plain if len(tree.shape(path)) > 2])
     if not choices:
@@ -144,21 +166,31 @@ def find_references(tree: Tree, anchor: str) -> dict[str, list[str]]:
     for key in ("flats", "darks"):
         if getattr(tree.found.options, key):
             paths = [path] if (path := tree.named(key)) else []
+        elif key in tree.found.fields:  # the file has marked them
+            continue
         else:
             called = [path for path in tree.near(anchor, [*tree.arrays, *tree.dangling]) if role(path, anchor) == key]
             tree.refuse_dangling(p for p in called if p in tree.dangling and "data" in p.rpartition("/")[2])
             images = [path for path in called if path in tree.arrays and len(tree.shape(path)) > 1]
-            paths = tree.distinct(
-                path
-                for path in images
-                if set(tree.shape(path)) & set(tree.shape(anchor)) - {1} and 0 not in tree.shape(path)
-            )
+            images = [path for path in images if not _is_map(path) and not _is_empty_or_gain(tree, path)]
+            paths = tree.distinct(path for path in images if set(tree.shape(path)) & set(tree.shape(anchor)) - {1})
             if paths and anchor != "exchange/data":
                 tree.found.notes.append(f"The {key} are {listed(paths)}.")
         if paths:
             tree.found.fields[key] = joined([tree.frames(path) for path in paths])
             chosen[key] = paths
     return chosen
+
+
+def _is_map(path: str) -> bool:
+    return bool(_NOT_FRAMES.fullmatch(path.rpartition("/")[2]))
+
+
+def _is_empty_or_gain(tree: Tree, path: str) -> bool:
+    """areaDetector makes the datasets of flats and darks that were not taken. NXdetector's `flatfield` is near 1."""
+    if 0 in tree.shape(path) or (isinstance(array := tree.arrays[path], h5py.Dataset) and hdf5.is_unwritten(array)):
+        return True
+    return path.endswith("/flatfield") and len(tree.shape(path)) == 2 and 0.5 < np.median(tree.frames(path)[:]) < 2
 
 
 def find_angles(tree: Tree, anchor: str, standard: str) -> None:
@@ -180,5 +212,5 @@ def find_angles(tree: Tree, anchor: str, standard: str) -> None:
             tree.found.notes.append(f"The angles are {paths[0]}.")
     if paths:
         path = paths[0]
-        label = tree.attribute(path, "units") or tree.attribute(path, "unit") or units.angle_unit_in(path)
+        label = tree.unit(path) or units.angle_unit_in(path)
         tree.found.fields["angles"] = units.radians(tree.numbers(path).squeeze(), label, tree.found)

@@ -10,12 +10,13 @@ from pnp.files.found import Found
 
 MILLIMETRES = {
     1e-6: r"nm|nanomet(er|re)s?",
-    1e-3: r"[uµμ]m|microns?|micromet(er|re)s?",
+    1e-3: r"[uµμ\ufffd]m|microns?|micromet(er|re)s?",
     1.0: r"mm|millimet(er|re)s?",
     10.0: r"cm|centimet(er|re)s?",
     1e3: r"m|met(er|re)s?",
 }
 KEV = {1e-3: "ev", 1.0: "kev", 6.241509074e15: "j|joules?"}
+SECONDS = {1.0: r"s|sec(ond)?s?", 1e-3: r"ms|millisec(ond)?s?", 1e-6: r"[uµμ]s|microsec(ond)?s?"}
 RADIANS = {np.pi / 180: r"deg(ree)?s?|[°º]", 1.0: r"rad(ian)?s?", 1e-3: r"m(illi)?rad(ian)?s?"}
 
 
@@ -39,8 +40,8 @@ def radians(values: NDArray[np.float64], label: str | None, found: Found) -> NDA
     likeliest, *others = plausible_units(finite)
     plausible = None if others else likeliest
     if scale := factor(RADIANS, label):
-        half_turn = factor(RADIANS, plausible) != scale and plausible and (3 < span < 6.3 or 170 < span < 370)
-        if not half_turn:
+        a_turn = {"radians": 3 < span < 6.3, "degrees": 170 < span < 370, None: False}[plausible]  # or half of one
+        if not a_turn or factor(RADIANS, plausible) == scale:
             return values * scale
         problem = f"are in {label}, but their span of {span:g} looks like {plausible}"
     elif plausible:

@@ -2,8 +2,10 @@
 
 import io
 import logging
+import os
 import re
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +35,30 @@ def stored_config(path: Path) -> str:
 
 
 def open_hdf5(path: Path) -> h5py.File:
-    # Without a chunk cache a slab of rows reads those rows and not whole frames. Locks fail on many network disks.
-    return h5py.File(path, "r", rdcc_nbytes=0, locking="best-effort")
+    """For reading. HDF5 opens a file that this process has open, a linked one too, only if told to lock it alike."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_file_locking(*_locking(path.resolve()))
+    access.set_cache(0, 521, 0, 0.75)  # without a chunk cache, a slab of rows reads those rows and not whole frames
+    try:
+        return h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access))
+    except OSError as error:
+        if isinstance(error, BlockingIOError) or "already open for write" in str(error):
+            raise ValueError("another program is writing it, or never closed it; wait, or run h5clear -s.") from None
+        raise
 
 
-def hdf5_text(dataset: h5py.Dataset, attribute: str | None = None) -> str:
+def _locking(path: Path) -> tuple[int, int]:
+    """Whether to lock, and whether to go on where locks fail, as on many network disks. As the caller has, if so."""
+    own, beside = [], []
+    for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
+        with suppress(ValueError, RuntimeError):  # another thread has closed it
+            other, way = Path(os.fsdecode(file.name)).resolve(), file.get_access_plist().get_file_locking()
+            own += [way] * (other == path)
+            beside += [way] * other.is_relative_to(path.parent)
+    return min(own or beside or [(1, 1)])
+
+
+def hdf5_text(dataset: h5py.Dataset | h5py.Group, attribute: str | None = None) -> str:
     """A dataset's string or that of its attribute, stored as str or bytes, alone or in an array. Empty if absent."""
     if attribute and attribute not in dataset.attrs:
         return ""

@@ -1,4 +1,7 @@
 import dataclasses
+import os
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -146,3 +149,73 @@ def test_a_written_scan_keeps_every_field(tmp_path, steps):
     assert read.notes == scan.notes
     for field in dataclasses.fields(scan)[:13]:
         np.testing.assert_allclose(np.asarray(getattr(read, field.name)), getattr(scan, field.name), strict=True)
+
+
+def virtual(path, *parts, frames=6):
+    """`parts` are (file, first frame, frames), taken from the start of that file's `data`."""
+    layout = h5py.VirtualLayout((frames, 2, 5), "f4")
+    for file, first, count in parts:
+        layout[first : first + count] = h5py.VirtualSource(str(file), "data", (count, 2, 5))[:count]
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("data", layout)
+    return path
+
+
+@pytest.fixture
+def nested(tmp_path):
+    """A virtual dataset of a virtual dataset of two files, the second with room for frames that were never taken."""
+    (tmp_path / "raw").mkdir()
+    for name, room in ("a.h5", 3), ("b.h5", 9):
+        with h5py.File(tmp_path / "raw" / name, "w") as file:
+            file.create_dataset("data", (room, 2, 5), "f4", chunks=(1, 2, 5))[:3] = 7
+    virtual(tmp_path / "joined.h5", ("raw/a.h5", 0, 3), ("raw/b.h5", 3, 3))
+    return virtual(tmp_path / "scan.h5", ("/where/it/was/written/joined.h5", 0, 6))
+
+
+def test_a_nested_source_that_is_lost_or_has_moved_is_named(nested, tmp_path):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/scan.h5").symlink_to(nested)
+    scan = pnp.read_scan(tmp_path / "links/scan.h5")
+    assert (scan.projections[:] == 7).all() and "b.h5" in [path.name for path in scan.sources]
+    (tmp_path / "raw/b.h5").rename(tmp_path / "b.h5")
+    with pytest.raises(ValueError, match=r"raw/b\.h5, which is missing"):
+        pnp.read_scan(nested)
+    with pytest.raises(FileNotFoundError, match=r"b\.h5"):
+        scan.projections[:]
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ([("raw/b.h5", 0, 6)], "only 3 of the 6 chunks"),
+        ([("raw/a.h5", 0, 6)], "less than scan.h5 takes"),
+        ([("raw/a.h5", 0, 3)], "3 of its frames have no source"),
+        ([("scan.h5", 0, 6)], "from itself"),
+    ],
+)
+def test_a_virtual_dataset_with_nothing_behind_some_frames(nested, parts, message):
+    with pytest.raises(ValueError, match=message):
+        pnp.read_scan(virtual(nested, *parts))
+
+
+@pytest.mark.parametrize("how", [{"locking": False}, {"locking": True}, {"mode": "r+"}, {"swmr": True}])
+def test_a_file_that_the_caller_has_open(save, nested, truth, how):
+    path, _ = save("nxtomo")
+    for held in path, path.with_name("frames.h5"):
+        with h5py.File(held, **how) as file:
+            np.testing.assert_array_equal(pnp.read_scan(path).projections, truth.counts)
+            assert list(file)
+    with h5py.File(nested.with_name("raw") / "a.h5", **how):
+        assert (pnp.read_scan(nested).projections[:] == 7).all()
+
+
+@pytest.mark.skipif("HDF5_USE_FILE_LOCKING" in os.environ, reason="locks are set from outside")
+def test_a_file_that_is_still_being_written_is_not_called_damaged(save):
+    path, _ = save("exchange")
+    script = "import h5py, sys; file = h5py.File(sys.argv[1], 'r+'); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as writer:
+        writer.stdout.readline()
+        with pytest.raises(ValueError, match="another program is writing it"):
+            pnp.read_scan(path)

@@ -9,6 +9,8 @@ SCANS = {
     "half": np.linspace(0, 180, 181),
     "descending": np.linspace(90, -270, 50, endpoint=False),
     "steps near the golden radian": np.arange(0, 360, 1.2),
+    "such steps that wrap": (np.arange(150) * 1.2 + 300) % 360,
+    "such steps from -180 to 180": (np.arange(200) * 1.2 + 270) % 360 - 180,
     "span near 113 pi": np.arange(0, 360, 5.0),
     "continuous stage": np.linspace(40000, 40180, 900),
     "golden": np.arange(300) * 180 * (np.sqrt(5) - 1) / 2,
@@ -36,6 +38,7 @@ def test_any_unit_or_none_gives_the_same_angles(degrees, scale, label):
         (np.linspace(0, 4 * np.pi, 100), None),
         (np.linspace(0, 20 * np.pi, 1000), None),
         (np.linspace(0, 40, 4000), None),
+        (np.arange(170) * 1.2 + np.random.default_rng(0).normal(0, 0.002, 170), None),
         (np.linspace(0, np.pi, 100), "degrees"),
         (np.linspace(0, 180, 100), "rad"),
     ],
@@ -44,3 +47,8 @@ def test_doubt_is_refused_until_the_user_settles_it(values, label):
     with pytest.raises(ValueError, match="--angle-unit"):
         radians(values, label, Found(ReadingOptions()))
     np.testing.assert_array_equal(radians(values, label, Found(ReadingOptions(angle_unit="radians"))), values)
+
+
+def test_a_stated_unit_wins_over_a_likeness_to_the_golden_angle():
+    values = np.arange(200) * np.pi * (3 - np.sqrt(5)) / 2
+    np.testing.assert_allclose(radians(values, "degrees", Found(ReadingOptions())), np.deg2rad(values))

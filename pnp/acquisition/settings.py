@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pnp.acquisition.judging import check_order, ends_at_stop, turns_backwards
+from pnp.acquisition.axes import check_order
+from pnp.acquisition.direction import turns_backwards
+from pnp.acquisition.repeats import with_repeats_averaged
+from pnp.acquisition.spacing import ends_at_stop, views_are_missing
 from pnp.config.reading import LAYOUT, ReadingOptions
 from pnp.files.angle_lists import read_angle_list
+from pnp.files.folders import KEEP_THEIR_ANGLES
 from pnp.files.found import Found
 from pnp.files.frames import read_npy
 from pnp.files.reader import located, read_stored
@@ -39,6 +43,9 @@ def complete(scan: Scan, options: ReadingOptions) -> Scan:
             )
         if np.ptp(scan.angles) == 0:
             raise ValueError(f"all {len(scan.angles)} views are at one angle; give the right ones with --angles.")
+        if not scan.options.axes:
+            check_order(scan.projections, views_known=True)
+        scan = with_repeats_averaged(scan)
         if scan.reversed_rotation is None and scan.source_to_detector and scan.pixel_size:
             notes = list(scan.notes)
             return _turned(scan, turns_backwards(scan, notes), notes=tuple(notes))
@@ -50,7 +57,8 @@ def applied(scan: Scan, options: ReadingOptions) -> Scan:
     given = {name: value for name in ReadingOptions.model_fields if (value := getattr(options, name)) is not None}
     new = {name: value for name, value in given.items() if value != getattr(scan.options, name)}
     options = scan.options.model_copy(update=new)
-    if late := [name for name in new if name in LAYOUT or (name == "angle_unit" and not options.angles)]:
+    late = [name for name in new if name in LAYOUT or (name == "angle_unit" and not options.angles)]
+    if late and (late, options.axes, scan.options.axes) != (["axes"], "view,row,column", None):  # that only insists
         raise ValueError(f"{late[0]} takes effect as a file is read; pass the settings to read_scan too.")
     changes: dict[str, Any] = {
         name: new[name] for name in new.keys() & {"pixel_size", "source_to_axis", "source_to_detector"}
@@ -61,6 +69,7 @@ def applied(scan: Scan, options: ReadingOptions) -> Scan:
         and ("angles" in new or _is_external(scan, options.angles))
     ):
         found = Found(options, notes=list(scan.notes), sources=list(scan.sources))
+        scan = _renumbered(scan, options.angles, found)
         changes.update(angles=_angles(scan, options.angles, found), reversed_rotation=None, check_angles=False)
         changes.update(notes=tuple(dict.fromkeys(found.notes)), sources=tuple(dict.fromkeys(found.sources)))
     scan = replace(scan, options=options, **changes) if new else scan
@@ -75,6 +84,17 @@ def _turned(scan: Scan, backwards: bool, **changes: Any) -> Scan:
     assert scan.angles is not None
     angles = scan.angles if backwards == bool(scan.reversed_rotation) else -scan.angles
     return replace(scan, angles=angles, reversed_rotation=backwards, **changes)
+
+
+def _renumbered(scan: Scan, angles: str, found: Found) -> Scan:
+    """`scan` without the gaps in its files' numbers, if evenly spaced views show none."""
+    if scan.view_numbers is None or not (ends := _RANGE.fullmatch(angles)):
+        return scan
+    if views_are_missing(scan, np.ptp(radians(np.array(ends.groups(), np.float64), "degrees", found))):
+        return scan
+    found.notes[:] = [note for note in found.notes if not note.endswith(KEEP_THEIR_ANGLES)]
+    found.notes.append("The files' numbers jump, but not as if views were missing, so the views were spaced evenly.")
+    return replace(scan, view_numbers=None)
 
 
 def _angles(scan: Scan, name: str, found: Found) -> NDArray[np.float64]:

@@ -108,7 +108,7 @@ def test_single_tiff_files(tmp_path):
     for compression in None, "zlib":
         tifffile.imwrite(path, stack[0], photometric="rgb", planarconfig="separate", compression=compression)
         np.testing.assert_array_equal(pnp.read_scan(path).projections[:, 1:], stack[0, :, 1:])
-    tifffile.imwrite(path, np.zeros((5, 6, 3), np.uint8))
+    tifffile.imwrite(path, np.arange(90, dtype=np.uint8).reshape(5, 6, 3))
     with pytest.raises(ValueError, match="not colour"):
         pnp.read_scan(path)
 
@@ -117,3 +117,58 @@ def test_a_pattern_may_lie_in_a_folder_with_brackets_in_its_name(save, truth, tm
     folder = save("folder")[0].rename(tmp_path / "scan [2]")
     for pattern in (f"{folder}/flat_*", "flat_*", f"{tmp_path}/scan*/flat_[01].*"):
         np.testing.assert_array_equal(pnp.read_scan(folder, flats=pattern).flats, truth.flats)
+
+
+@pytest.mark.parametrize("storage", [{}, {"compression": "lzw", "rowsperstrip": 2}, {"tile": (16, 16)}])
+@pytest.mark.parametrize("alpha", [[], [255]])
+def test_grey_frames_that_were_saved_as_rgb(tmp_path, storage, alpha):
+    frames = np.random.default_rng(0).integers(0, 255, (6, 5, 7), np.uint8)
+    pixels = np.stack(np.broadcast_arrays(frames, frames, frames, *np.uint8(alpha)), -1)
+    (tmp_path / "scan").mkdir()
+    for index, frame in enumerate(pixels):
+        tifffile.imwrite(tmp_path / f"scan/p{index}.tif", frame, photometric="rgb", **storage)
+    tifffile.imwrite(tmp_path / "stack.tif", pixels, photometric="rgb", **storage)
+    for name in "scan", "stack.tif":
+        np.testing.assert_array_equal(pnp.read_scan(tmp_path / name).projections[:, 1:4], frames[:, 1:4], strict=True)
+    pixels[4, 2, 3, 1] += 1
+    tifffile.imwrite(tmp_path / "scan/p4.tif", pixels[4], photometric="rgb", **storage)
+    with pytest.raises(ValueError, match=r"p4\.tif: its red, green and blue differ"):
+        pnp.read_scan(tmp_path / "scan").projections[:]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_nikon_scan_with_a_micro_sign_in_its_names(save, truth, encoding):
+    folder, _ = save("nikon")
+    (folder / "at 5µm").mkdir()
+    for path in list(folder.glob("*.tif")):
+        path.rename(folder / "at 5µm" / path.name.replace("part2", "part 5µm"))
+    text = (folder / "part2.xtekct").read_text().replace("Name=part2", "Name=part 5µm\nInputFolderName=at 5µm")
+    (folder / "part2.xtekct").write_text(text.replace("Units=mm", "Units=µm"), encoding=encoding)
+    scan = pnp.read_scan(folder)
+    np.testing.assert_array_equal(scan.projections, truth.counts)
+    assert scan.source_to_axis == pytest.approx(0.024)
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        np.round(np.arange(120) * 1.2),  # whole degrees
+        np.arange(120) // 60 * 100 + np.arange(120) % 60 + 140000,  # the time of day
+        np.arange(120) + np.arange(120) // 40 * 5,  # flats that were moved away had the same counter
+    ],
+    ids=["angles", "times", "flats"],
+)
+def test_numbers_that_jump_are_no_missing_views_if_the_object_turns_evenly(tmp_path, discs, numbers):
+    for number, frame in zip(numbers, discs(np.arange(120) * 1.2, 96, noise=0), strict=True):
+        tifffile.imwrite(tmp_path / f"ct_{number:.0f}.tif", frame)
+    scan = pnp.read_scan(tmp_path, angles="0:144")
+    np.testing.assert_allclose(np.rad2deg(scan.angles), np.arange(120) * 1.2)
+    assert "keep their angles" not in " ".join(scan.notes)
+
+
+@pytest.mark.parametrize("lost", [[60], [20, 21, 22, 77], range(10, 115, 10), range(40, 70)])
+def test_views_that_are_missing_show_in_the_data(tmp_path, discs, lost):
+    kept = np.setdiff1d(range(120), lost)
+    for number, frame in zip(kept, discs(kept * 1.2, 96, noise=0), strict=True):
+        tifffile.imwrite(tmp_path / f"ct_{number}.tif", frame)
+    np.testing.assert_allclose(np.rad2deg(pnp.read_scan(tmp_path, angles="0:144").angles), kept * 1.2)

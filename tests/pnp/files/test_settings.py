@@ -83,3 +83,10 @@ def test_swapped_axes_are_noticed_without_flats_or_a_list_of_angles(discs, tmp_p
     with pytest.raises(ValueError, match=r"must be \(view, row, column\)"):
         pnp.read_scan(tmp_path / "scan.npy", angles="0:180")
     np.testing.assert_array_equal(pnp.read_scan(tmp_path / "scan.npy", angles="0:180", axes=axes).projections, counts)
+
+
+def test_the_end_of_a_measured_half_turn_is_judged_from_any_start(measured):
+    turn = pnp.read_scan(measured / "neutron-sinogram").projections[:]  # 458 steps, so 229 are half a turn
+    for start, endpoint in itertools.product(range(0, 229, 4), (True, False)):
+        scan = complete(pnp.Scan(projections=turn[start : start + 229 + endpoint]), ReadingOptions(angles="0:180"))
+        assert scan.angles[1] == pytest.approx(np.pi / 229), start

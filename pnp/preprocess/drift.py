@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import fft, ndimage
 
 from pnp_runtime.arrays import Doubles
 
@@ -16,6 +16,11 @@ def beam_drift(sinogram: NDArray[Any]) -> Doubles | None:
     """What the beam's changes add to each view of (view, column) line integrals in order of time; None without air."""
     sides = [air for edge_first in (sinogram, sinogram[:, ::-1]) if (air := _air(edge_first)) is not None]
     if not sides:
+        return None
+    width = sinogram.shape[1] // STRIPS[0]
+    left, right = sinogram[:, :width].mean(), sinogram[:, -width:].mean()
+    # Two edges that are equally dark are the same thing, so noise may not make air of one alone.
+    if len(sides) == 1 and abs(left - right) < 0.02 * left and _air((sinogram + sinogram[:, ::-1]) / 2) is None:
         return None
     levels, noises = (np.array(each) for each in zip(*sides, strict=True))
     noise = float(np.sqrt(np.mean(noises**2) / len(sides)))
@@ -31,6 +36,19 @@ def beam_drift(sinogram: NDArray[Any]) -> Doubles | None:
     return fft.idct(np.where(np.abs(spectrum) > 4 * noise, spectrum, 0), norm="ortho")
 
 
+def outlined(profile: NDArray[Any], level: float, slope: float) -> bool:
+    """Whether an outline separates a level edge from the object, whose mean over the views is `profile`.
+
+    The middle of a far wider object is level too, but then nothing steps up from the edge: the profile changes by much
+    less than the edge's own `level`, and by no more than its slope explains. `slope` is the most that the data allow,
+    over half the detector.
+    """
+    width = max(len(profile) // 16, 1)
+    noise = 0.6 * np.median(np.abs(np.diff(profile, 2))) / np.sqrt(width)
+    step = np.ptp(ndimage.uniform_filter1d(profile, width)) - 5 * noise
+    return bool(step > min(level, slope))
+
+
 def _air(sinogram: NDArray[Any]) -> tuple[Doubles, float] | None:
     """The level in the first columns, NaN in views where the object reaches them, and its noise.
 
@@ -39,7 +57,8 @@ def _air(sinogram: NDArray[Any]) -> tuple[Doubles, float] | None:
     views, columns = sinogram.shape
     if views < 8 or columns < 32:
         return None
-    contrast = np.ptp(sinogram.mean(0))
+    profile, wider = sinogram.mean(0), np.inf
+    contrast = np.ptp(profile)
     halves = sorted({max(columns // (2 * part), 2) for part in STRIPS}, reverse=True)
     for half in halves:
         strip = sinogram[:, : 2 * half].astype(np.float64)
@@ -57,12 +76,15 @@ def _air(sinogram: NDArray[Any]) -> tuple[Doubles, float] | None:
             continue
         pattern = np.median(np.abs(np.diff(strip.mean(0), 2))) * 0.6 * np.sqrt(2 / half)  # the flats' noise in `usual`
         doubt, offset = pattern + noise / np.sqrt(views), abs(np.median(level))
+        least, steepest = np.quantile(np.abs(level), 0.02), (abs(usual) + 2 * doubt) * stretch
         # Air that is never as bright as the flats may be a far larger object, unless it is level beyond doubt.
-        if np.quantile(np.abs(level), 0.02) < AS_BRIGHT:
+        if least < AS_BRIGHT:
             air = abs(usual) < 4 * doubt + 1e-5 or (offset < AS_BRIGHT and abs(usual) * stretch < 0.05 * contrast)
         else:
-            share = 0.1 if offset < 0.3 else 0.05 if abs(usual) < 3 * doubt else 0.01
-            air = (abs(usual) + doubt) * stretch < offset * share or (level.max() < 0 and abs(usual) < 3 * doubt)
-        if air:
+            share = 0.1 if offset < 0.3 else 0.05 if abs(usual) < 2 * doubt else 0.01
+            air = (abs(usual) + doubt) * stretch < offset * share and steepest < wider
+            air |= level.max() < 0 and abs(usual) < 3 * doubt
+        if air and outlined(profile, min(least, level.max()), steepest):
             return np.where(clear, level, np.nan), noise / 2
+        wider = abs(usual) * stretch  # a narrower strip is no air merely because its noise hides this slope
     return None

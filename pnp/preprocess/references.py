@@ -1,4 +1,4 @@
-"""The means of flats and darks without their bright spots, and the pixels that are dead or stuck."""
+"""The means of flats and darks without their zingers, and the pixels that are dead or stuck."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def plausible(frames: NDArray[Any]) -> Floats:
 
 
 def mean_frame(frames: NDArray[Any]) -> tuple[Floats, Floats]:
-    """The mean and variance of (frame, row, column), without spots, NaN and odd frames. Rows are independent."""
+    """The mean and variance of (frame, row, column), without zingers, NaN and odd frames. Rows are independent."""
     mean, variance = np.empty((2, *frames.shape[1:]), np.float32)
     for row in range(frames.shape[1]):
         lines = plausible(frames[:, row])

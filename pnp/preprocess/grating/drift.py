@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pnp.preprocess.drift import outlined
 from pnp_runtime.arrays import Floats
 
 DARKEST_AIR = 0.05  # as a line integral
@@ -10,7 +11,7 @@ FEWEST_COLUMNS = 3
 
 
 def air_columns(absorption: Floats) -> NDArray[np.bool_]:
-    """The columns at either end that the object reaches in no view."""
+    """The columns at either end that the object reaches in no view, and that its outline separates from it."""
     profile = absorption.mean((0, 1))
     tolerance = 1e-3 + 4 * np.median(np.abs(np.diff(profile, 2))) if len(profile) > 2 else 0
     air = np.zeros(len(profile), bool)
@@ -18,7 +19,10 @@ def air_columns(absorption: Floats) -> NDArray[np.bool_]:
         level = np.median(profile[side][:FEWEST_COLUMNS])
         run = np.logical_and.accumulate(np.abs(profile[side] - level) <= tolerance).sum()
         if abs(level) < DARKEST_AIR and FEWEST_COLUMNS < run < len(profile):
-            air[side][: run * 3 // 4] = True  # the object's shadow fades in
+            strip = profile[side][: run * 3 // 4]  # the object's shadow fades in
+            half = len(strip) // 2
+            rise = abs(strip[half:].mean() - strip[:half].mean())
+            air[side][: len(strip)] |= outlined(profile, level, rise * len(profile) / len(strip))
     return air
 
 

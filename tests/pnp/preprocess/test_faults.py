@@ -231,3 +231,37 @@ def test_an_opaque_rod_gives_finite_values_and_no_weight():
     assert np.isfinite(result.values).all()
     assert result.weights[truth > 20].max() < 1e-3 * result.weights.max()
     assert result.values[truth > 20].min() > 5
+
+
+def wide_body(radius, through, seed):
+    """A cylinder far wider than the detector, with small rods and holes all over it; and its coefficient."""
+    rng, value = np.random.default_rng(seed), through / (2 * radius)
+    places = rng.uniform(-0.7 * radius, 0.7 * radius, (40, 2))
+    return [rod(value, 2, -2, radius), *(rod(value * (-1) ** i, *place, 4) for i, place in enumerate(places))], value
+
+
+@pytest.mark.parametrize("photons", [3000, 100_000])
+@pytest.mark.parametrize("through", [0.04, 0.25, 1.2])
+@pytest.mark.parametrize("radius", [200, 380, 700])
+def test_the_level_edges_of_a_far_wider_object_are_no_air(radius, through, photons):
+    geometry = parallel(rows=2)
+    truth = project(geometry, wide_body(radius, through, seed=radius)[0], samples=1)
+    result = corrected(scan_of(geometry, expose(truth, photons, seed=0), photons), center=79.5)
+    assert result.values.mean() == pytest.approx(truth.mean(), rel=0.01)
+    assert any("no air" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("photons", [1000, 3000, 10_000, 30_000])
+def test_a_dense_insert_does_not_make_air_of_the_wide_body_round_it(photons):
+    geometry = parallel()
+    truth = project(geometry, [*wide_body(380, 1.2, seed=0)[0], rod(0.02, 8, 3, 16)], samples=1)
+    result = corrected(scan_of(geometry, expose(truth, photons, seed=0), photons), center=79.5)
+    assert result.values.mean() == pytest.approx(truth.mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("brightness", [0.5, 0.9, 0.985])
+def test_a_faint_object_in_a_dimmer_beam_has_an_outline(brightness):
+    geometry = parallel(rows=4)
+    truth = project(geometry, [rod(0.0004, 3, -2, 45)], samples=1)
+    result = corrected(scan_of(geometry, expose(truth - np.log(brightness), seed=0)), center=79.5)
+    assert abs((result.values - truth).mean()) < 0.02 * truth.max()

@@ -149,3 +149,13 @@ def test_a_closed_form_cylinder_of_water_keeps_its_value(offset, photons):
     assert shift.max() > 2 * np.pi
     inside = pnp.reconstruct(scan, pnp.Config(method="fbp")).volume[0, 55:105, 55:105]
     assert inside.mean() == pytest.approx(25, rel=0.01)
+
+
+@pytest.mark.parametrize("radius", [130, 200])
+def test_the_level_edges_of_a_faint_wider_object_are_no_air(radius):
+    steps, across = 2 * np.pi * np.arange(4)[:, None, None] / 4, np.arange(160) - 79.5
+    truth = np.broadcast_to(0.045 * np.sqrt(1 - (across / radius) ** 2), (90, 1, 1, 160))
+    flats = 1e5 * (1 + 0.2 * np.cos(steps + across / 8))
+    counts = np.random.default_rng(0).poisson(flats * np.exp(-truth))
+    scan = pnp.Scan(projections=counts, flats=flats, angles=np.arange(90) * np.pi / 90, center=79.5)
+    assert prepare(scan, pnp.Config(signal="absorption")).values.mean() == pytest.approx(truth.mean(), rel=0.01)

@@ -69,8 +69,9 @@ class Denoising(Step):
 
     @property
     def calibration_memory(self) -> int:
+        """A band, the sample and its copy, and what measuring the noise takes."""
         sample = min(math.prod(self.scan.projections.shape), SAMPLES)
-        return self.memory(min(BAND + BAND // 2, len(self.region.rows))) + 8 * sample
+        return self.memory(min(BAND + BAND // 2, len(self.region.rows))) + 8 * sample + min(24 * sample, 2**26)
 
     def calibrate(self, upstream: Upstream) -> Calibration:
         """Measure the noise and, for Noise2Self without weights, learn."""

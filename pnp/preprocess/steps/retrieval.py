@@ -55,7 +55,7 @@ class OneShotReference(Step):
     """
 
     scan_types = ("one-shot",)
-    working_bytes = 76
+    working_bytes = 80
 
     def apply(self, slab: Slab) -> None:
         calibration, counts = self.calibration, slab["exposures"][:, 0]

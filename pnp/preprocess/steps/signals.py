@@ -40,7 +40,7 @@ class ChooseSignal(Step):
 class Unwrapping(ChooseSignal):
     """The phase, with the turns that the absorption's slope shows, and with its sign."""
 
-    working_bytes = 60
+    working_bytes = 75
 
     @property
     def enabled(self) -> bool:

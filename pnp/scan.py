@@ -132,7 +132,7 @@ class Measurements:
     values: NDArray[np.float32]  # (view, row, column), finite: line integrals, or differential phase in radians
     weights: NDArray[np.float32]  # the same shape: inverse variances up to one factor; 0 where a value was filled in
     geometry: CircularGeometry  # of `values`, after binning and cropping; pixel_size is 1 where none is known
-    grid: Grid  # the default grid of the chosen slices
+    grid: Grid  # of the chosen slices
     center: float  # in the file's own columns
     length_unit: str  # "mm", or "pixel" where no pixel size is known
     sensitivity: float | None = None  # set for differential phase

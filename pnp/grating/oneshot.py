@@ -8,7 +8,6 @@ import torch
 
 from denoisers.base import Denoiser
 from denoisers.registry import as_denoiser
-from operators.grid import Grid
 from pnp.config import Config
 from pnp.devices import choose_device
 from pnp.grating.exposures import Exposures
@@ -44,9 +43,8 @@ def one_shot(
         steps = "no" if len(scan.projections.shape) == 3 else scan.projections.shape[1]
         raise ValueError(f"The scan has {steps} steps a view, not one; use pnp.reconstruct, or give --steps.")
     preprocessor, slices = calibrate(planned), planned.region.slices(config.slices)
-    grid = preprocessor.region.grid().slab(slices.start, slices.stop)
     denoiser, device = as_denoiser(prior or config.denoiser), choose_device(config.device)
-    result, measurements = fit_exposures(preprocessor, slices, grid, denoiser, device, callback)
+    result, measurements = fit_exposures(preprocessor, slices, denoiser, device, callback)
     result.volume, result.fixed_point = result.volume.cpu().numpy(), result.fixed_point.cpu().numpy()
     notes = [str(finding) for finding in preprocessor.findings()]
     notes += ["The joint fit diverged, so its sinograms are doubtful."] if result.diverged else []
@@ -57,13 +55,12 @@ def one_shot(
 def fit_exposures(
     preprocessor: Preprocessor,
     slices: range,
-    grid: Grid,
     denoiser: Denoiser,
     device: torch.device,
     callback: Callback | None = None,
 ) -> Fit:
-    """Solve for these slices, which lie on `grid`, with the joint data term. The volume is a tensor."""
-    config, region = preprocessor.config, preprocessor.region
+    """Solve for these slices with the joint data term. The volume is a tensor."""
+    config, region, grid = preprocessor.config, preprocessor.region, preprocessor.grid(slices)
     of = {name: replace(preprocessor, config=config.model_copy(update={"signal": name})) for name in SIGNALS}
     rows = region.rows_for(slices)
     slab, geometry = preprocessor.run(rows), region.geometry.select(rows=slice(rows.start, rows.stop))

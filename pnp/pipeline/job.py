@@ -8,7 +8,6 @@ from denoisers import registry
 from denoisers.base import Denoiser
 from denoisers.network import Network
 from operators.absorption import Absorption
-from operators.checks import MAX_LENGTH
 from operators.grid import Grid
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
@@ -83,16 +82,7 @@ class Job:
         return ("values", "weights") if self.prior else ("values",)
 
     def grid(self, slices: range) -> Grid:
-        default = self.region.grid()
-        (count, _, columns), (height, _, pixel) = default.shape, default.voxel_size
-        width = self.config.voxel_size or pixel
-        size = self.config.size or max(1, round(columns * pixel / width))
-        if size > MAX_LENGTH:
-            raise ValueError(
-                f"voxel_size = {width:g} makes a slice {size} voxels wide, as a pixel is {pixel:g} "
-                f"{self.region.length_unit} at the axis. Check it and --pixel-size, or give --size."
-            )
-        return Grid((count, size, size), (height, width, width), default.offset).slab(slices.start, slices.stop)
+        return self.preprocessor.grid(slices)
 
     def operator(self, slices: range) -> Operator:
         """Onto the binned rows that see these slices."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 
 from denoisers.base import Denoiser
-from operators.grid import Grid
 from pnp import files
 from pnp.config import Config
 from pnp.grating.oneshot import SIGNALS, Callback, fit_exposures
@@ -37,14 +36,13 @@ def calibrate(scan: Scan, config: Config, device: torch.device) -> Preprocessor:
 
 
 def solve_one_shot(
-    preprocessor: Preprocessor,
-    slices: range,
-    grid: Grid,
-    denoiser: Denoiser,
-    device: torch.device,
-    callback: Callback | None = None,
+    preprocessor: Preprocessor, slices: range, denoiser: Denoiser, device: torch.device, callback: Callback | None
 ) -> tuple[Result, Measurements]:
     """The chosen signal's part of the joint fit, and the sinogram that it amounts to."""
-    result, measurements = fit_exposures(preprocessor, slices, grid, denoiser, device, callback)
-    index = SIGNALS.index(preprocessor.signal)
-    return replace(result, volume=result.volume[index], sigma=result.sigma[index]), measurements[preprocessor.signal]
+
+    def chosen(both: Result) -> Result:
+        index = SIGNALS.index(preprocessor.signal)
+        return replace(both, volume=both.volume[index], fixed_point=both.fixed_point[index], sigma=both.sigma[index])
+
+    fit = fit_exposures(preprocessor, slices, denoiser, device, callback and (lambda both: callback(chosen(both))))
+    return chosen(fit.result), fit.measurements[preprocessor.signal]

@@ -64,7 +64,7 @@ def reconstruct(job: Job, slab: Slab, space: Workspace, device: torch.device) ->
 def measure(job: Job, slices: range, device: torch.device) -> tuple[Result | None, Measurements]:
     """The rows that see these slices. A one-shot scan has none until it is solved, so that result comes with them."""
     if job.preprocessor.one_shot and job.prior:
-        return solve_one_shot(job.preprocessor, slices, job.grid(slices), job.prior, device, job.callback)
+        return solve_one_shot(job.preprocessor, slices, job.prior, device, job.callback)
     return None, job.preprocessor.measure(job.region.binned_rows(slices), device)
 
 

@@ -19,4 +19,4 @@ def prepare(scan: Scan, config: Config | None = None) -> Measurements:
     slices = region.slices(config.slices)
     measured = preprocessor.measure(region.binned_rows(slices))
     notes = tuple(map(str, preprocessor.findings(sum(measured.counts, Counter()))))
-    return replace(measured, grid=region.grid().slab(slices.start, slices.stop), notes=notes)
+    return replace(measured, grid=preprocessor.grid(slices), notes=notes)

@@ -9,6 +9,8 @@ from typing import Self
 import numpy as np
 import torch
 
+from operators.checks import MAX_LENGTH
+from operators.grid import Grid
 from pnp.config import Config
 from pnp.config.grating import Signal
 from pnp.findings import Finding
@@ -79,12 +81,25 @@ class Preprocessor:
             values=np.ascontiguousarray(slab["values"]),
             weights=np.ascontiguousarray(slab["weights"]),
             geometry=region.binned_geometry(slab.rows),
-            grid=region.grid().slab(slab.rows.start // tall, slab.rows.stop // tall),
+            grid=self.grid(range(slab.rows.start // tall, slab.rows.stop // tall)),
             center=region.center,
             length_unit=region.length_unit,
             sensitivity=self.sensitivity,
             counts=[Counter({name: int(each[row]) for name, each in counts}) for row in range(len(slab.rows))],
         )
+
+    def grid(self, slices: range) -> Grid:
+        """These slices of the volume, with the voxels that the config asks for."""
+        default = self.region.grid()
+        (count, _, columns), (height, _, pixel) = default.shape, default.voxel_size
+        width = self.config.voxel_size or pixel
+        size = self.config.size or max(1, round(columns * pixel / width))
+        if size > MAX_LENGTH:
+            raise ValueError(
+                f"voxel_size = {width:g} makes a slice {size} voxels wide, as a pixel is {pixel:g} "
+                f"{self.region.length_unit} at the axis. Check it and --pixel-size, or give --size."
+            )
+        return Grid((count, size, size), (height, width, width), default.offset).slab(slices.start, slices.stop)
 
     def findings(self, counts: Mapping[str, int] | None = None) -> list[Finding]:
         """What calibration found, and what the steps make of the sum of `Measurements.counts`."""

@@ -70,3 +70,18 @@ def test_what_one_exposure_cannot_give_is_refused():
         pnp.reconstruct(simulated().scan, pnp.Config(signal="dark-field"))
     with pytest.raises(ValueError, match="5 steps a view"):
         one_shot(simulated(scan="stepping", photons=1000).scan)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_the_pipeline_solves_once_on_the_chosen_grid_and_within_the_bound(backwards):
+    result, seen = simulated(), []
+    scan, settings = result.scan, {"nonnegative": True, "size": 36, "voxel_size": 4.8}
+    if backwards:
+        scan = replace(scan, flats=scan.flats[:, [0, 4, 3, 2, 1]], step_phases=None)
+        settings["advance"] = -0.4
+    config = TV.model_copy(update=settings)
+    found = pnp.reconstruct(scan, config, lambda each: seen.append(each.volume.shape))
+    assert seen == [(1, 36, 36)] * len(found.history)
+    np.testing.assert_allclose(found.volume, one_shot(scan, config).result.volume[1], atol=1e-4)
+    assert found.volume.min() == 0
+    assert found.volume.sum() * 4 == pytest.approx(result.truth.volumes["phase"].numpy().sum(), rel=0.05)

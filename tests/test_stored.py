@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import pnp
 from pnp.cli import main
@@ -97,15 +98,20 @@ def test_insidenet_weights_still_serve_as_a_prior(release, name):
 
 @each("*.checkpoint")
 def test_training_goes_on_from_a_checkpoint(release, name):
-    before = load_file(name)
-    first, second = pnp.train(pnp.Training(**release.settings[name]), checkpoint=name).history
+    stored, resumed = load_file(name), []
+
+    def before_the_step(optimiser, *_):
+        for value, state in optimiser.state.items():
+            resumed.append([each.detach().numpy().copy() for each in (value, state["exp_avg"], state["exp_avg_sq"])])
+            assert state["step"] == 1
+
+    with register_optimizer_step_pre_hook(before_the_step):
+        first, second = pnp.train(pnp.Training(**release.settings[name]), checkpoint=name).history
     assert (list(first), second.step) == (release.arrays[f"{name}/history"].tolist(), 2)
-    after = load_file(name)
-    for key in before:
-        part, _, field = key.partition("/")
-        if part == "now":  # a step that early is small
-            np.testing.assert_allclose(after[key], before[key], atol=5e-3, err_msg=key)
-        elif field == "exp_avg":  # Adam's two averages went on from the stored ones, with one gradient
-            gradient, squares = (after[key] - 0.9 * before[key]) / 0.1, f"{part}/exp_avg_sq"
-            np.testing.assert_allclose(after[squares], 0.98 * before[squares] + 0.02 * gradient**2, 1e-3, 1e-20)
-            assert after[f"{part}/step"] == 2
+    weights = [value for key, value in stored.items() if key.startswith("now/")]
+    moments = [(value, stored[f"{key}_sq"]) for key, value in stored.items() if key.endswith("/exp_avg")]
+    assert len(resumed) == len(moments)
+    for mean, square in moments:  # each of Adam's averages is back, on stored weights of its shape
+        value, _, found = next(each for each in resumed if np.array_equal(each[1], mean))
+        assert np.array_equal(found, square) and value.shape == mean.shape
+        assert any(np.array_equal(value, each) for each in weights)

@@ -47,7 +47,11 @@ def read_angle_list(path: Path, found: Found) -> NDArray[np.float64]:
         raise ValueError("it holds no numbers; list one angle on each line.")
     columns = max(kinds, key=lambda places: kinds[places] * len(places))
     regular = [number for number, places in numeric.items() if places == columns]
-    alike = [n for n, places in numeric.items() if columns[0] in places and len(rows[n]) == len(rows[regular[0]])]
+    alike = [
+        number
+        for number, places in numeric.items()
+        if len(rows[number]) == len(rows[regular[0]]) and (columns[0] in places or len({*places} & {*columns}) > 1)
+    ]
     head = [row for number, row in rows.items() if number < alike[0]]
     if len(regular) == 1:
         title, cells = "", [rows[regular[0]][place] for place in columns]

@@ -39,6 +39,7 @@ def read(tmp_path):
         "Views: 4\nframe 1 theta = -45\nframe 2 theta = 0\nframe 3 theta = 45.5\nframe 4 theta = 91\n",
         "n=1;rot(deg)=-45;t=0,3\nn=2;rot(deg)=0;t=1,4\nn=3;rot(deg)=45,5;t=2\nn=4;rot(deg)=91;t=4\n",
         "time,position,frame\n0.1,-45,7\n0.5,0,9\n0.7,45.5,10\n1.2,91,11\n",
+        "n,angle,current\n,-45,200\n1,0,199\n2,45.5,199\n3,91,198\n",
         "angle_mrad\n-785.398163\n0\n794.124810\n1588.249619\n",
     ],
 )

@@ -1,4 +1,4 @@
-"""Volumes as HDF5, TIFF or .npy. Each is a header around one run of float32 values, so slabs stream straight in."""
+"""Volumes as HDF5, TIFF or .npy. Each is a header around one run of values, so slabs stream straight in."""
 
 import io
 import math
@@ -30,15 +30,33 @@ class Header:
     voxel_size: tuple[float, ...]
     length_unit: str
     facts: dict[str, Any]
+    dtype: str = "<f4"
 
     @classmethod
     def of(
-        cls, shape: Sequence[int], *, voxel_size: Any, units: str, length_unit: str, center: float | None, config: str
+        cls,
+        shape: Sequence[int],
+        *,
+        voxel_size: Any,
+        units: str,
+        length_unit: str,
+        center: float | None,
+        config: str,
+        dtype: str = "<f4",
+        scaling: tuple[float, float] | None = None,
     ) -> Self:
-        """`length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text."""
+        """`length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text.
+
+        `dtype` is little-endian. `scaling` is the slope and the intercept that turn stored integers into values.
+        """
         facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
+        facts |= dict(zip(("scale_factor", "add_offset"), scaling or (), strict=False))
         known = {name: fact for name, fact in facts.items() if fact is not None}
-        return cls(tuple(map(int, shape)), lengths("voxel_size", voxel_size, 3), length_unit, known)
+        return cls(tuple(map(int, shape)), lengths("voxel_size", voxel_size, 3), length_unit, known, dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return np.dtype(self.dtype).itemsize * math.prod(self.shape)
 
     def write(self, file: io.BufferedRandom, suffix: str) -> int:
         """Write all but the values, and give the offset at which they belong."""
@@ -50,14 +68,14 @@ def volume_writer(path: str | Path, shape: Sequence[int], **facts: Any) -> Itera
     """A function that takes the (z, y, x) volume's slabs in order. The file appears when the last one is in."""
     path, header = Path(path), Header.of(shape, **facts)
     check_output(path, (), overwrite=True)
-    needed, free = 4 * math.prod(header.shape), shutil.disk_usage(path.resolve().parent).free
+    needed, free = header.nbytes, shutil.disk_usage(path.resolve().parent).free
     if needed > free:
         raise OSError(f"{path} needs {needed / 1e6:.0f} MB, but its disk has {free / 1e6:.0f} MB free.")
     written = 0
 
     def write(slab: ArrayLike) -> None:
         nonlocal written
-        values = np.ascontiguousarray(slab, "<f4")
+        values = np.ascontiguousarray(slab, header.dtype)
         if values.shape[1:] != header.shape[1:] or written + len(values) > header.shape[0]:
             raise ValueError(f"{path}: a slab shaped {values.shape} at slice {written} does not fit {header.shape}.")
         file.write(values.data)
@@ -74,7 +92,7 @@ def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:
     allocate = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     allocate.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with h5py.File(file, "w") as root:
-        volume = root.create_dataset("volume", header.shape, "<f4", dcpl=allocate, fill_time="never")
+        volume = root.create_dataset("volume", header.shape, header.dtype, dcpl=allocate, fill_time="never")
         volume.attrs.update(header.facts, voxel_size=header.voxel_size, length_unit=header.length_unit)
         if header.length_unit == "mm":
             volume.attrs["element_size_um"] = np.multiply(header.voxel_size, 1000)  # Fiji's HDF5 plugin and ilastik
@@ -94,17 +112,19 @@ def _start_tiff(file: io.BufferedRandom, header: Header) -> int:
     depth, height, width = header.voxel_size
     info = "\n".join(f"{key} = {value}" for key, value in header.facts.items())
     metadata: dict[str, Any] = {"axes": "ZYX"}
-    big = 4 * math.prod(header.shape) > CLASSIC_TIFF_BYTES
-    if big:  # ImageJ's own format has no BigTIFF variant, and Fiji opens those through Bio-Formats
+    big = header.nbytes > CLASSIC_TIFF_BYTES or np.dtype(header.dtype).char not in "BHhf"
+    if big:  # ImageJ's own format has no BigTIFF variant and few types, and Fiji opens those through Bio-Formats
         metadata["Description"] = info
         for axis, size in zip("ZYX", header.voxel_size, strict=True):
             metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": header.length_unit}
     else:
         metadata |= {"spacing": depth, "unit": header.length_unit, "Info": info}
+        if "scale_factor" in (facts := header.facts):  # as ImageJ's straight-line calibration
+            metadata |= {"cf": 0, "c0": facts["add_offset"], "c1": facts["scale_factor"], "vunit": facts["units"]}
     with tifffile.TiffWriter(file, bigtiff=big, ome=big, imagej=not big, byteorder="<") as tiff:
         place = tiff.write(
             shape=header.shape,
-            dtype="<f4",
+            dtype=header.dtype,
             photometric="minisblack",
             resolution=(1 / width, 1 / height),
             resolutionunit="none",
@@ -116,7 +136,7 @@ def _start_tiff(file: io.BufferedRandom, header: Header) -> int:
 
 
 def _start_npy(file: io.BufferedRandom, header: Header) -> int:
-    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": header.shape})
+    np.lib.format.write_array_header_1_0(file, {"descr": header.dtype, "fortran_order": False, "shape": header.shape})
     return file.tell()
 
 

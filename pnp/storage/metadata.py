@@ -99,6 +99,6 @@ def described(path: Path) -> tuple[dict[str, str], list[Any], list[str]]:
         named = [pixels.get(f"{axis}Unit", "um") for axis in axes]
     else:
         sizes, info = [1 / (down or 1), 1 / (across or 1)], imagej.get("Info")
-        sizes = [imagej.get("spacing", sizes[1]), *sizes] if imagej else []
+        sizes = [abs(imagej.get("spacing", 1)), *sizes] if imagej else []  # ImageJ leaves out a spacing of 1
         named = [str(imagej.get(key, imagej.get("unit"))).replace("\\u00B5", "u") for key in ("zunit", "yunit", "unit")]
     return dict(re.findall(r"^(\w+) = (.+)$", str(info), re.MULTILINE)), sizes, named

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 import torch
 
-from denoisers.noise import as_images, estimate_sigma
+from denoisers.noise import Noise, as_images
 from pnp_runtime.arrays import Array, as_tensor, like
 
 
@@ -69,7 +69,12 @@ class Denoiser(torch.nn.Module, ABC):
 
     def adapt(self, images: torch.Tensor) -> tuple["Denoiser", torch.Tensor]:
         """What `sigma=None` means for these (image, y, x): the denoiser to apply to them, and each one's sigma."""
-        return self, estimate_sigma(images)
+        noise = Noise.of(images)
+        return self.for_noise(noise), noise.sigma
+
+    def for_noise(self, noise: Noise) -> "Denoiser":
+        """The denoiser to apply to images with this estimated noise. One that can use its spectra takes them here."""
+        return self
 
     def forward(self, image: Array, sigma: float | Array | None = None) -> Array:
         values = as_tensor(image)

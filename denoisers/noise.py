@@ -1,31 +1,71 @@
 """Estimate the noise in an image, white or correlated.
 
 CT noise has little power at the finest scale, so the whole spectrum is measured, in the cosine transforms of the blocks
-that hold no structure. What texture those blocks still hold is told from noise by the shape of its spectrum.
+that hold no structure. What texture those blocks still hold is told from noise by the shape of its spectrum. The blocks
+are then tested for holding that much noise, and as far as they fail, a cautious estimate takes its place.
 """
 
-import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 import torch
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
+from denoisers.noise_blocks import usable_blocks
 from denoisers.noise_models import BlockModel, block_model, noise_spectra
 from pnp_runtime.arrays import Array, as_tensor, like
 
-_MOST_BLOCKS = 44  # along each axis
+_NEIGHBOURS = 3  # slices on each side with which a slice's estimate is pooled
+_ALIKE = 1.3  # the factor within which two slices' estimates are taken for the same noise
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise in each of some images."""
+
+    sigma: torch.Tensor  # (image,), where the noise is strongest; 0 for an image without any
+    shares: torch.Tensor  # (image, model): how much of it has each of the `noise_spectra`
+
+    def __getitem__(self, images: slice) -> Self:
+        return type(self)(self.sigma[images], self.shares[images])
+
+    @classmethod
+    def of(cls, images: Iterable[torch.Tensor]) -> Self:
+        """Estimated in each (y, x) image alone. Values that are not finite count as masked."""
+        sigmas, shares = zip(*map(_estimate, images), strict=True)
+        return cls(torch.stack(sigmas), torch.stack(shares))
+
+    def spectra(self) -> torch.Tensor:
+        """(image, 128, 128) in FFT order, each with a mean of 1."""
+        return torch.tensordot(self.shares, noise_spectra().to(self.shares.device), 1)
+
+    def pooled(self) -> Self:
+        """For the slices of one volume: a running median, which evens out errors and still follows a change of dose.
+
+        A slice that is far quieter than its neighbours is not raised to their level.
+        """
+        sigmas, shares = self.sigma.clone(), self.shares.clone()
+        for index in self.sigma.nonzero().flatten().tolist():
+            near = self[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS + 1]
+            median = near.sigma[near.sigma > 0].median()
+            sigmas[index] = median.minimum(_ALIKE * self.sigma[index])
+            level = median if median <= sigmas[index] else self.sigma[index]
+            shares[index] = near.shares[(near.sigma <= _ALIKE * level) & (_ALIKE * near.sigma >= level)].mean(0)
+        return type(self)(sigmas, shares)
 
 
 def estimate_sigma(images: torch.Tensor) -> torch.Tensor:
     """The noise's standard deviation in each (image, y, x), where it is strongest; 0 for an image without noise."""
-    return torch.stack([_estimate(image)[0] for image in images])
+    return Noise.of(images).sigma
 
 
 def estimate_noise(image: Array) -> tuple[Array, Array]:
     """For each image of (..., y, x), sigma and the noise's power spectrum: 128 x 128 in FFT order, with a mean of 1."""
     values = as_tensor(image)
-    sigmas, shares = zip(*map(_estimate, as_images(values)), strict=True)
-    spectra = torch.tensordot(torch.stack(shares).reshape(*values.shape[:-2], -1), noise_spectra().to(values.device), 1)
-    return like(torch.stack(sigmas).reshape(values.shape[:-2]), image), like(spectra, image)
+    noise, leading = Noise.of(as_images(values)), values.shape[:-2]
+    spectra = noise.spectra()
+    return like(noise.sigma.reshape(leading), image), like(spectra.reshape(leading + spectra.shape[1:]), image)
 
 
 def as_images(values: torch.Tensor) -> torch.Tensor:
@@ -39,41 +79,65 @@ def as_images(values: torch.Tensor) -> torch.Tensor:
 
 @torch.no_grad()
 def _estimate(image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Sigma, and the probability of each of the noise spectra."""
-    blocks, free = _blocks(image, min(16, max(4, min(image.shape) // 3)))
-    if len(blocks) < 4 and min(image.shape) > 24:  # a small object in a mask
-        blocks, free = _blocks(image, 8)
-    if len(blocks) < min(4, 1 + min(image.shape) // 16):  # none, or only where a clean image's edges meet
-        return image.new_zeros(()), (torch.arange(len(noise_spectra()), device=image.device) == 0).float()
-    blocks = blocks - blocks.mean((1, 2), keepdim=True)
+    """Sigma, and the share of each of the noise spectra."""
+    white = (torch.arange(len(noise_spectra()), device=image.device) == 0).float()
+    if (found := usable_blocks(image)) is None:
+        return image.new_zeros(()), white
+    blocks = found.values - found.values.mean((1, 2), keepdim=True)
     model, unit = block_model(*blocks.shape[1:], image.device), blocks.abs().max()
-    coefficients = model.down @ (blocks / unit) @ model.across.T
+    blocks = blocks / unit
+    coefficients = model.down @ blocks @ model.across.T
     spectrum, chosen = _structureless(coefficients.square().flatten(1), model)
     count = float(chosen.sum()) * min(1, image.numel() / blocks.numel())  # overlapping blocks are not independent
     kurtosis = _excess_kurtosis(coefficients, spectrum, model, chosen)
-    variance, shares = model.fit(spectrum, count, kurtosis[chosen].median())
+
+    # Rounding adds white noise, which would hide the colour of smooth noise, so it is set aside for the fit.
+    rounding = ((found.step / unit) ** 2 / 12).minimum(spectrum.min())
+    fit = model.fit((spectrum - rounding).maximum(1e-3 * rounding), count, kurtosis[chosen].median())
+    variance = fit.variance + rounding
+    shares = fit.shares.lerp(white, rounding / variance)
+
+    # Foam or fibres can fill every block and pass for noise by their spectrum. But noise leaves no patch calm, and no
+    # sharp peak in the histogram. Nor is it believed where it would lie hidden under texture.
+    calm = _calmest(blocks[chosen])
+    widest = _widest(found.values[chosen] / unit, variance, found.step / unit, count)
+    most = ((calm + rounding) / _calmest(model.sample(shares))).minimum(widest)
+    doubt = _between((variance / most).log(), 0.5, 1).maximum(_between(fit.hidden, 0.55, 0.7))
+    if_white = (calm / _calmest(model.sample(white))).maximum(rounding)
+    cautious = torch.stack([variance, if_white, spectrum.quantile(0.2)]).min()
+
     # Only ramp-filtered noise, which has little at low frequencies, can be followed through an object's texture.
     ramp = shares @ (noise_spectra()[:, 0, 0] < 1).to(shares)
     levels = _levels(coefficients, shares @ model.noise, model).where(kurtosis < 0.6, torch.nan)
-    return unit * variance.sqrt() * _peak(levels, free, chosen) ** ramp, shares
+    strongest = variance.sqrt() * _peak(levels, found.places, chosen) ** ramp
+    sigma = unit * strongest ** (1 - doubt) * cautious.sqrt() ** doubt
+    return sigma.where(sigma > found.resolution / 100, 0), shares.lerp(white, doubt)
 
 
-def _blocks(image: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """(block, y, x) on a grid, without those that are partly masked, padded or clipped; and their places on it."""
-    if min(image.shape) < 3:
-        return image[None][:0], image[:0].bool()
-    for axis, length in enumerate(image.shape):
-        side = min(size, length)
-        image = image.unfold(axis, side, max(side // 2, math.ceil((length - side) / _MOST_BLOCKS)))
-    blocks = image.flatten(0, 1)
-    down, across = blocks[:, 1:] == blocks[:, :-1], blocks[:, :, 1:] == blocks[:, :, :-1]
-    constant = across[:, :, 1:] & across[:, :, :-1]
-    constant = constant[:, :-2] & constant[:, 1:-1] & constant[:, 2:] & down[:, 1:, 2:] & down[:, :-1, 2:]  # 3 x 3
-    ties = across.flatten(1).sum(1) / across[0].numel()
-    free = ~constant.flatten(1).any(1) & (ties < 0.6) & (down.flatten(1).sum(1) < 0.6 * down[0].numel())
-    if free.any():  # whole numbers tie by chance, so the best blocks set the standard
-        free &= ties <= 2 * ties[free].quantile(0.1) + 0.04
-    return blocks[free], free.reshape(image.shape[:2])
+def _between(value: torch.Tensor, low: float, high: float) -> torch.Tensor:
+    """From 0 to 1 without a jump, so that like images get like estimates."""
+    return ((value - low) / (high - low)).clamp(0, 1)
+
+
+def _calmest(blocks: torch.Tensor) -> torch.Tensor:
+    """The variance in a block's calmest 3 x 3 patch: a low quantile, with all blocks scaled to their mean variance."""
+    values, patch = blocks.double(), [min(3, length) for length in blocks.shape[1:]]
+    calmest = (avg_pool2d(values.square(), patch, 2) - avg_pool2d(values, patch, 2).square()).amin((1, 2)).clamp(min=0)
+    whole = values.square().mean((1, 2))
+    return ((calmest / whole).nan_to_num().quantile(0.15) * whole.mean()).float()
+
+
+def _widest(values: torch.Tensor, variance: torch.Tensor, step: torch.Tensor, blocks: float) -> torch.Tensor:
+    """The largest variance of Gaussian noise that leaves the peaks in the values' histogram as sharp as they are.
+
+    Noise multiplies the histogram's Fourier transform by exp(-variance t^2 / 2). That is tried for the t at which
+    noise of `variance` would leave nothing, and rounding to `step` adds nothing.
+    """
+    sample = values.flatten()[:: 1 + values.numel() // 8192 // 2 * 2]
+    t = (torch.linspace(2, 6, 17, device=values.device) / variance.sqrt()).minimum(torch.pi / step)
+    angles = t[:, None] * (sample - sample[0])
+    height = torch.hypot(angles.cos().mean(1), angles.sin().mean(1)) - 0.05 - blocks**-0.5 / 2  # less chance
+    return (-2 * height.clamp(min=0).log() / t**2).min()
 
 
 def _structureless(power: torch.Tensor, model: BlockModel) -> tuple[torch.Tensor, torch.Tensor]:

@@ -12,7 +12,7 @@ from denoisers.base import Denoiser
 from denoisers.bm3d.filtering import Stage, filter_groups
 from denoisers.bm3d.matching import OUTSIDE, PATCH, REACH, STEP, WINDOW, match
 from denoisers.bm3d.stages import stages, white_stages
-from denoisers.noise import estimate_noise
+from denoisers.noise import Noise
 from pnp_runtime.arrays import as_tensor
 from pnp_runtime.threads import run_tasks
 from pnp_runtime.vectors import LANES
@@ -36,9 +36,8 @@ class BM3D(Denoiser):
         super().__init__()
         self._spectra = None if spectrum is None else _checked(as_tensor(spectrum).detach().cpu().numpy())
 
-    def adapt(self, images: torch.Tensor) -> tuple[Denoiser, torch.Tensor]:
-        sigma, spectra = estimate_noise(images)
-        return BM3D(spectra) if self._spectra is None else self, sigma
+    def for_noise(self, noise: Noise) -> Denoiser:
+        return BM3D(noise.spectra()) if self._spectra is None else self
 
     def denoise(self, images: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
         spectra, values = self._spectra, images.detach().cpu()

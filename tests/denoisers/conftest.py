@@ -12,6 +12,13 @@ def phantom():
 
 
 @pytest.fixture(scope="session")
+def foam():
+    """128 x 128 from 0 to 1000, with pores so small that every block holds edges."""
+    field = ndimage.gaussian_filter(np.random.default_rng(3).standard_normal((128, 128)), 2)
+    return ndimage.gaussian_filter(1000.0 * (field > 0), 0.7).astype(np.float32)
+
+
+@pytest.fixture(scope="session")
 def slice_noise():
     """Makes 128 x 128 noise of variance 1 by scikit-image's FBP, with `zoom` voxels to a detector pixel."""
 

@@ -1,5 +1,7 @@
 """How `pnp denoise` treats each slice."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from pnp.config.method import DenoiserName, MachineOptions
@@ -16,8 +18,15 @@ class DenoiserOptions(Options):
     """A network's weights: general (the default), absorption, phase, or a .safetensors file."""
 
     sigma: float | None = Field(default=None, ge=0)
-    """The noise's standard deviation, in the images' own unit. Estimated for each slice by default."""
+    """The noise's standard deviation, in the images' own unit. By default it is estimated from the slices."""
 
 
-class DenoisingOptions(MachineOptions, DenoiserOptions):
+class OutputOptions(Options):
+    """The denoised file."""
+
+    dtype: Literal["float32", "input"] = "float32"
+    """input keeps the input's integer type and scaling, rounding and clipping the values. DICOM output always does."""
+
+
+class DenoisingOptions(MachineOptions, OutputOptions, DenoiserOptions):
     """How `pnp denoise` treats each slice."""

@@ -1,30 +1,40 @@
 """Denoise a stack from one file into another, resumably."""
 
 import hashlib
-import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from denoisers import registry
+from denoisers.base import Denoiser
+from denoisers.noise import Noise
+from denoisers.removal import share_to_remove
 from pnp.config.denoising import DenoiserOptions, DenoisingOptions
 from pnp.devices import choose_device
 from pnp.files.frames import picked
 from pnp.images.stack import Stack
-from pnp.images.writing import check_target, write_stack
+from pnp.images.writing import check_target, choose_encoding, write_stack
+from pnp.scan import Frames
 from pnp.streaming import memory
 from pnp.streaming.denoising import denoise_slices, largest_tile, tiled_memory
 from pnp.streaming.workers import write_behind
 from pnp.streaming.workspace import resumable, stamps
+from pnp_runtime.arrays import as_tensor
 
 RECORD = 5  # seconds at least between two records of progress
 
 
-def denoise_stack(stack: Stack, output: Path, options: DenoisingOptions, overwrite: bool = False) -> None:
-    """What `pnp denoise` does, with a progress bar on a terminal. A run that was cut short goes on where it stopped."""
+def denoise_stack(stack: Stack, output: Path, options: DenoisingOptions, overwrite: bool = False) -> np.ndarray:
+    """What `pnp denoise` does, with a progress bar on a terminal. Gives the sigma that was used for each slice.
+
+    A run that was cut short goes on where it stopped.
+    """
     check_target(output, stack, overwrite)
+    encoding = choose_encoding(output, stack, options.dtype)
     denoiser, chosen = registry.denoiser(options.denoiser, weights=options.weights), choose_device(options.device)
     if denoiser.domain != "image":
         raise ValueError(f"{options.denoiser} is for projections; use it through pnp reconstruct --pre.")
@@ -38,6 +48,13 @@ def denoise_stack(stack: Stack, output: Path, options: DenoisingOptions, overwri
     with resumable(output, identity, overwrite) as space:
         clean, first = space.array("slices", stack.slices.shape), space.done.get("slices", 0)
         space.reserve(2 * clean.nbytes, clean.path)  # they are copied into the output's own format at the end
+        rest = picked(stack.slices, np.arange(first, count))
+        if options.sigma is None:
+            with tqdm(_each(stack.slices, tile), "noise", count, leave=False, unit="slice", disable=None) as images:
+                noise = Noise.of(images).pooled()
+            sigmas, slices = noise.sigma.numpy(), _checked(rest, denoiser, noise[first:], chosen, tile)
+        else:
+            sigmas, slices = np.full(count, options.sigma), denoise_slices(rest, denoiser, options.sigma, chosen, tile)
         recorded = time.monotonic()
 
         def store(numbered: tuple[int, np.ndarray]) -> None:
@@ -48,8 +65,25 @@ def denoise_stack(stack: Stack, output: Path, options: DenoisingOptions, overwri
                 space.record([clean], slices=index + 1)
                 recorded = time.monotonic()
 
-        slices = denoise_slices(picked(stack.slices, np.arange(first, count)), denoiser, options.sigma, chosen, tile)
         with tqdm(slices, options.denoiser, count, unit="slice", initial=first, disable=None) as progress:
             write_behind(store, enumerate(progress, first))
-        write_stack(output, (clean[index] for index in range(count)), stack, json.dumps(stored))
+        write_stack(output, clean, stack, encoding, stored, space.folder)
         space.end()
+    return sigmas
+
+
+def _checked(slices: Frames, denoiser: Denoiser, noise: Noise, device: torch.device, tile: int) -> Iterator[np.ndarray]:
+    """Each slice denoised for its estimated noise, and only part of the way where too much else would go with it."""
+    for index, image in enumerate(_each(slices, tile)):
+        own = noise[index : index + 1]
+        adapted, noisy = denoiser.for_noise(own).to(device), image.numpy()
+        (clean,) = denoise_slices(noisy[None], adapted, float(own.sigma), device, tile)
+        share = share_to_remove(adapted, image.to(device), own)
+        yield clean if share == 1 else np.where(np.isfinite(noisy), share * clean + (1 - share) * noisy, noisy)
+
+
+def _each(slices: Frames, tile: int) -> Iterator[torch.Tensor]:
+    """Read about a tile's worth at a time, since a file may pack several slices together."""
+    count = max(1, tile**2 // (slices.shape[1] * slices.shape[2]))
+    for start in range(0, slices.shape[0], count):
+        yield from as_tensor(slices[start : start + count])

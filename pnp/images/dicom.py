@@ -1,8 +1,6 @@
 """DICOM series in Hounsfield units. A result is a new, derived series with the geometry and scaling of its source."""
 
-from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,8 @@ from pydicom.pixels import get_decoder, pixel_array
 from pydicom.uid import generate_uid
 
 from pnp.files.frames import Box, LazyFrames
-from pnp.images.stack import Stack
-from pnp.scan import check_size
+from pnp.images.stack import Encoding, Stack
+from pnp.scan import Frames, check_size
 from pnp.storage.errors import blame, listed
 
 # The functional group in which a file of many frames keeps what a file of one has at its top level.
@@ -23,6 +21,7 @@ _GROUPS = {
     **dict.fromkeys(("PixelSpacing", "SliceThickness"), "PixelMeasuresSequence"),
     **dict.fromkeys(("RescaleSlope", "RescaleIntercept", "RescaleType"), "PixelValueTransformationSequence"),
 }
+_RENUMBERED = 1000  # added to the source's series number, which keeps clear of the scanner's next ones
 _STALE = (
     "SmallestImagePixelValue", "LargestImagePixelValue", "SmallestPixelValueInSeries", "LargestPixelValueInSeries",
     "ExtendedOffsetTable", "ExtendedOffsetTableLengths", "IconImageSequence",
@@ -33,7 +32,6 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
     """The one series among `paths`, or that whose number is `select`, in the order of position."""
     headers = {path: header for path in paths if (header := _header(path)) is not None}
     files = _choose(headers, select)
-    files.sort(key=lambda path: (_height(headers[path], 0), headers[path].get("InstanceNumber") or 0))
     first = headers[files[0]]
     if odd := [
         path.name for path in files if (headers[path].Rows, headers[path].Columns) != (first.Rows, first.Columns)
@@ -42,6 +40,8 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
     shape = (sum(_frames(headers[path]) for path in files), first.Rows, first.Columns)
     check_size("slices", shape)
     places = [(path, frame) for path in files for frame in range(_frames(headers[path]))]
+    places.sort(key=lambda at: (_height(headers[at[0]], at[1]), headers[at[0]].get("InstanceNumber") or 0))
+    files, first = list(dict.fromkeys(path for path, _ in places)), headers[places[0][0]]
     _check_decoder(first)
     deflated = any(headers[path].file_meta.TransferSyntaxUID.is_deflated for path in files)
     planes = [(path, frame, *_scaling(headers[path], frame)) for path, frame in places]
@@ -51,31 +51,38 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
         notes.append(f"The slices are {gaps.min():g} to {gaps.max():g} mm apart; some may be missing.")
     spacing = [float(each) for each in _get(first, 0, "PixelSpacing") or ()]
     depth = (np.median(gaps) if gaps.size else 0) or _get(first, 0, "SliceThickness") or [*spacing, 1][0]
+    voxel_size = (float(depth), *spacing) if spacing else (1.0, 1.0, 1.0)
+    affine, regular = _placement([(headers[path], frame) for path, frame in places], voxel_size)
+    scalings = {(slope, intercept) for *_, slope, intercept in planes}
+    stored = np.result_type(*{_dtype(headers[path]) for path in files})
     return Stack(
         slices=LazyFrames(shape, np.dtype(np.float32), partial(_read, planes, deflated)),
         paths=files,
-        dicom=True,
+        encoding=Encoding(stored, scalings.pop() if len(scalings) == 1 else None),
         flat=len(planes) == 1,
-        voxel_size=(float(depth), *spacing) if spacing else (1.0, 1.0, 1.0),
+        voxel_size=voxel_size,
         length_unit="mm" if spacing else "pixel",
         units=_get(first, 0, "RescaleType") or ("HU" if first.get("Modality") == "CT" else "unknown"),
         notes=notes,
+        dicom=places,
+        affine=affine,
+        regular=regular,
     )
 
 
-def write_series(sources: list[Path], slices: Iterator[np.ndarray], targets: list[Path], description: str) -> None:
-    """Save each source file under its target's name, with the next of `slices` in place of its own."""
-    series = generate_uid()
-    for source, target in zip(sources, targets, strict=True):
+def write_series(like: Stack, slices: Frames, targets: list[Path], description: str) -> None:
+    """Save each of the stack's files under its target's name, with `slices` in place of its own."""
+    series, numbers = generate_uid(), {place: number for number, place in enumerate(like.dicom)}
+    for source, target in zip(like.paths, targets, strict=True):
         with blame(source):
             file = pydicom.dcmread(source)
             stored = file.pixel_array.copy()
         frames = stored.reshape(-1, *stored.shape[-2:])
-        lowest = -(2 ** (file.BitsStored - 1)) if file.PixelRepresentation else 0
         padding = file.get("PixelPaddingValue")
-        for index, (frame, values) in enumerate(zip(frames, islice(slices, len(frames)), strict=True)):
-            slope, intercept = _scaling(file, index)
-            counts = np.rint((values - intercept) / slope).clip(lowest, lowest + 2**file.BitsStored - 1)
+        for index, frame in enumerate(frames):
+            counts = Encoding(stored.dtype, _scaling(file, index)).encode(
+                slices[numbers[source, index]], file.BitsStored
+            )
             frame[:] = counts if padding is None else np.where(frame == padding, frame, counts)
         _mark_derived(file, series, description)
         with blame(source):
@@ -85,7 +92,6 @@ def write_series(sources: list[Path], slices: Iterator[np.ndarray], targets: lis
         if "SharedFunctionalGroupsSequence" in file:
             file.NumberOfFrames = len(frames)
         file.save_as(target, enforce_file_format=True)
-    next(slices, None)  # let the producer finish
 
 
 def _mark_derived(file: pydicom.Dataset, series: str, description: str) -> None:
@@ -94,6 +100,11 @@ def _mark_derived(file: pydicom.Dataset, series: str, description: str) -> None:
     file.SourceImageSequence, file.SeriesInstanceUID, file.DerivationDescription = [origin], series, description
     kinds = file.get("ImageType")
     file.ImageType = ["DERIVED", *(kinds[1:] if kinds and not isinstance(kinds, str) else ["SECONDARY"])]
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for element in (each for group in file.get(groups, []) for each in group.iterall()):
+            if element.keyword == "FrameType" and element.VM > 1:
+                element.value = ["DERIVED", *element.value[1:]]
+    file.SeriesNumber = (int(file.get("SeriesNumber") or 0) + _RENUMBERED) % 2**31
     file.SeriesDescription = f"{(file.get('SeriesDescription') or '')[:55]} denoised".strip()
     for keyword in _STALE:
         file.pop(keyword, None)
@@ -143,15 +154,40 @@ def _get(header: pydicom.Dataset, frame: int, keyword: str) -> Any:
     return next((each.get(keyword) for each in (*items, header) if keyword in each), None)
 
 
+def _dtype(header: pydicom.Dataset) -> np.dtype[Any]:
+    if "PixelRepresentation" not in header:  # floating-point pixel data
+        return np.dtype(np.float32)
+    return np.dtype(f"{'i' if header.PixelRepresentation else 'u'}{max(1, header.BitsAllocated // 8)}")
+
+
 def _scaling(header: pydicom.Dataset, frame: int) -> tuple[float, float]:
     return float(_get(header, frame, "RescaleSlope") or 1), float(_get(header, frame, "RescaleIntercept") or 0)
 
 
 def _height(header: pydicom.Dataset, frame: int) -> float:
     """The position along the slice's normal, in mm."""
-    axes = np.array(_get(header, frame, "ImageOrientationPatient") or (1, 0, 0, 0, 1, 0), float)
-    position = np.array(_get(header, frame, "ImagePositionPatient") or (0, 0, 0), float)
-    return float(np.cross(axes[:3], axes[3:]) @ position)
+    across, down, position = _plane(header, frame)
+    return float(np.cross(across, down) @ position)
+
+
+def _plane(header: pydicom.Dataset, frame: int) -> np.ndarray:
+    """The direction along a row, that down a column, and the first pixel's position: each left, posterior, superior."""
+    axes = _get(header, frame, "ImageOrientationPatient") or (1, 0, 0, 0, 1, 0)
+    return np.array([*axes, *(_get(header, frame, "ImagePositionPatient") or (0, 0, 0))], float).reshape(3, 3)
+
+
+def _placement(frames: list[tuple[pydicom.Dataset, int]], voxel_size: tuple[float, ...]) -> tuple[Any, bool]:
+    """The stack's affine, if it has positions, and whether that puts every slice within a tenth of a step."""
+    if not _get(*frames[0], "ImagePositionPatient"):
+        return None, True
+    planes = np.stack([_plane(*each) for each in frames])
+    across, down, origin = planes[0]
+    step = (planes[-1, 2] - origin) / (len(planes) - 1) if len(planes) > 1 else np.cross(across, down) * voxel_size[0]
+    missed = np.linalg.norm(planes[:, 2] - origin - np.arange(len(planes))[:, None] * step, axis=1).max()
+    regular = missed < 0.1 * abs(np.cross(across, down) @ step) and np.ptp(planes[:, :2], axis=0).max() < 1e-3
+    affine = np.eye(4)
+    affine[:3] = np.stack([across * voxel_size[2], down * voxel_size[1], step, origin], 1) * [[-1], [-1], [1]]
+    return affine, bool(regular)
 
 
 def _read(planes: list[tuple[Path, int, float, float]], deflated: bool, box: Box) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from pnp.files import hdf5, units
 from pnp.files.frames import Box, LazyFrames, read_npy
 from pnp.files.series import grouped, ordered, tiff_files
 from pnp.files.tiffs import read_tiffs
-from pnp.images.stack import Stack
+from pnp.images.calibration import Calibration, stated_calibration, tiff_calibration
+from pnp.images.stack import Encoding, Stack, is_nifti
 from pnp.scan import check_size
 from pnp.storage.errors import blame, listed
 from pnp.storage.formats import TIFF_SUFFIXES
@@ -30,28 +32,49 @@ def read_stack(path: str | Path, select: str | None = None) -> Stack:
         if path.is_dir():
             return _folder(path, select)
         if suffix in TIFF_SUFFIXES:
-            return _stack(read_tiffs([path]), [path], **_facts(*described(path)))
+            return _tiffs([path])
         if suffix in _HDF5_SUFFIXES:
             return _hdf5(path, select)
         if suffix == ".npy":
             return _stack(read_npy(path), [path])
+        if is_nifti(path):
+            from pnp.images.nifti import read_nifti
+
+            return read_nifti(path)
         if _is_dicom(path):
             return _dicom([path], select)
-        raise ValueError("it is not TIFF, HDF5, .npy or DICOM; give one of those, or a folder of TIFF or DICOM files.")
+        raise ValueError("it is not TIFF, HDF5, .npy, NIfTI or DICOM; give one of those, or a folder of TIFF or DICOM.")
 
 
-def _stack(array: LazyFrames, paths: list[Path], **facts: Any) -> Stack:
+def _stack(array: LazyFrames, paths: list[Path], calibrations: Sequence[Calibration] = (), **facts: Any) -> Stack:
+    """`calibrations` has one for all slices, or one for each."""
     shape = array.shape
     if array.dtype.kind not in "biuf" or len(shape) < 2 or set(shape[:-3]) - {1}:
         raise ValueError(f"it holds {array.dtype} shaped {shape}; save real numbers shaped (y, x) or (z, y, x).")
     if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]):
         raise ValueError(f"it is shaped {shape}, like colour or channels; save grey values shaped (y, x) or (z, y, x).")
     check_size("slices", shape)
+    curves = {each._replace(units=None) for each in calibrations or [Calibration()]}
+    calibrated = curves != {Calibration()}
 
     def read(box: Box) -> np.ndarray:
-        return array[box[1:]][None] if len(shape) == 2 else array[(0,) * (len(shape) - 3) + box]
+        stored = array[box[1:]][None] if len(shape) == 2 else array[(0,) * (len(shape) - 3) + box]
+        if len(curves) > 1:
+            return np.stack([curve(image) for curve, image in zip(calibrations[box[0]], stored, strict=True)])
+        return calibrations[0](stored) if calibrated else stored
 
-    return Stack(slices=LazyFrames((1, *shape)[-3:], array.dtype, read), paths=paths, flat=len(shape) == 2, **facts)
+    slices = LazyFrames((1, *shape)[-3:], np.dtype(np.float32) if calibrated else array.dtype, read)
+    encoding = Encoding(array.dtype, next(iter(curves)).scaling if len(curves) == 1 else None)
+    return Stack(slices=slices, paths=paths, encoding=encoding, flat=len(shape) == 2, **facts)
+
+
+def _tiffs(paths: list[Path]) -> Stack:
+    array, calibrations = read_tiffs(paths), [tiff_calibration(path) for path in paths]
+    if len(paths) not in (1, len(array)) and len(set(calibrations)) > 1:
+        raise ValueError("its files have several pages and differ in calibration; denoise them one at a time.")
+    stated, sizes, length_units = described(paths[0])
+    stated |= {"units": calibrations[0].units} if calibrations[0].units else {}
+    return _stack(array, paths, calibrations, **_facts(stated, sizes, length_units))
 
 
 def _folder(folder: Path, select: str | None) -> Stack:
@@ -71,7 +94,7 @@ def _folder(folder: Path, select: str | None) -> Stack:
     else:
         series = ordered(name, groups[name], folder)
         paths, gaps = series.paths, np.diff([] if series.counter is None else series.counter)
-    stack = _stack(read_tiffs(paths), paths, **_facts(*described(paths[0])))
+    stack = _tiffs(paths)
     if strays := sorted({*tiffs} - {*paths}):
         stack.notes.append(f"Left out {listed(path.name for path in strays)}.")
     if after := [paths[index].name for index in np.flatnonzero(gaps > 1.5 * gaps.min(initial=np.inf))]:
@@ -91,12 +114,12 @@ def _hdf5(path: Path, select: str | None) -> Stack:
             raise ValueError(f"its images are {found}; name one with --select.")
         sources: list[Path] = []
         array = hdf5.lazy(present[name], sources)
-        keys = ("units", "center", "voxel_size", "length_unit", "element_size_um")
+        keys = ("units", "center", "voxel_size", "length_unit", "element_size_um", "scale_factor", "add_offset")
         stated = {key: value for each in (file, present[name]) for key in keys if (value := hdf5_text(each, key))}
     sizes, unit = stated.get("element_size_um", ""), "um"
     if "voxel_size" in stated and ("length_unit" in stated or "element_size_um" not in stated):
         sizes, unit = stated["voxel_size"], stated.get("length_unit", "mm")
-    return _stack(array, sources, **_facts(stated, _numbers(sizes), [unit] * 3))
+    return _stack(array, sources, [stated_calibration(stated)], **_facts(stated, _numbers(sizes), [unit] * 3))
 
 
 def _numbers(text: str) -> list[float]:

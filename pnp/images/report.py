@@ -25,7 +25,12 @@ def save_csv(evaluation: Evaluation, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["image", *evaluation.scores[0].values])
-        writer.writerows([score.name, *score.values.values()] for score in evaluation.scores)
+        writer.writerows([_as_text(score.name), *score.values.values()] for score in evaluation.scores)
+
+
+def _as_text(name: str) -> str:
+    """A path to the same file that a spreadsheet does not take for a formula."""
+    return f"./{name}" if name.lstrip(" \n").startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
 def save_figure(evaluation: Evaluation, path: Path) -> None:

@@ -2,18 +2,56 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pnp.files.frames import LazyFrames
+
+UNSCALED = (1.0, 0.0)
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith(NIFTI_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a file holds values: they are `slope * stored + intercept`."""
+
+    dtype: np.dtype[Any]
+    scaling: tuple[float, float] | None = UNSCALED  # slope and intercept; None if no one line serves every slice
+
+    def encode(self, values: NDArray[Any], bits: int | None = None) -> NDArray[Any]:
+        """Integers are rounded, and clipped to what the type holds, or to so many of its bits."""
+        if self.dtype.kind == "f":
+            return values.astype(self.dtype, copy=False)
+        assert self.scaling is not None
+        slope, intercept = self.scaling
+        levels = 2.0 ** (bits or 8 * self.dtype.itemsize)
+        lowest = -levels / 2 if self.dtype.kind == "i" else 0
+        highest = np.floor(np.nextafter(lowest + levels, 0))  # 2 ** 64 - 1 is no float
+        return np.rint((values.astype(float) - intercept) / slope).clip(lowest, highest).astype(self.dtype)
+
+
+FLOATS = Encoding(np.dtype(np.float32))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stack:
     slices: LazyFrames  # (z, y, x), in the unit of the values
     paths: list[Path]  # the files that hold the slices, in order
-    dicom: bool = False
+    encoding: Encoding
     flat: bool = False  # stored as one (y, x) image
     voxel_size: tuple[float, ...] = (1.0, 1.0, 1.0)
     length_unit: str = "pixel"  # or mm
     units: str = "unknown"
     center: float | None = None
     notes: list[str] = field(default_factory=list)
+
+    dicom: list[tuple[Path, int]] = field(default_factory=list)  # each slice's file and frame
+    affine: NDArray[np.float64] | None = None  # from the index (x, y, z, 1) to DICOM's patient, in mm and as RAS
+    regular: bool = True  # the slices are parallel and evenly spaced
+    nifti: Any = None  # the header of a NIfTI file

@@ -1,15 +1,27 @@
+import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
 import pnp
+from pnp.config.denoising import DenoisingOptions
+from pnp.images import denoising
 from pnp.images.reading import read_stack
 from pnp.streaming.denoising import denoise_slices
 
 TV = "--denoiser tv"
+
+
+def save(values):
+    np.save("a.npy", values)
+    return "a.npy"
 
 
 def test_metadata_survives_every_format(run, noisy):
@@ -17,15 +29,71 @@ def test_metadata_survives_every_format(run, noisy):
         file["entry/slices"] = noisy.astype(">i2")
         file["entry/slices"].attrs.update(element_size_um=(300, 200, 100), units=np.bytes_("1/mm"), center=25.5)
     for source, target in [("a.h5", "b.tif"), ("b.tif", "folder"), ("folder", "c.h5")]:
-        assert "Wrote" in run(f"denoise {source} -o {target} {TV}" + " --sigma 0" * (source != "a.h5"))
+        assert "Wrote" in run(f"denoise {source} -o {target} {TV} --sigma {20 * (source == 'a.h5')}")
     with h5py.File("c.h5") as file:
-        np.testing.assert_array_equal(file["volume"], pnp.denoiser("tv")(noisy))
+        np.testing.assert_array_equal(file["volume"], pnp.denoiser("tv")(noisy, 20))
         facts = file["volume"].attrs
         assert (facts["units"], facts["center"], facts["length_unit"]) == ("1/mm", 25.5, "mm")
         np.testing.assert_allclose(facts["voxel_size"], (0.3, 0.2, 0.1))
     assert "Wrote" in run(f"denoise c.h5 -o d.npy {TV}")
     assert "by tv" in run("denoise a.h5 -o e.npy --config b.tif --threads 1")
-    np.testing.assert_array_equal(np.load("e.npy"), pnp.denoiser("tv")(noisy))
+    np.testing.assert_array_equal(np.load("e.npy"), pnp.denoiser("tv")(noisy, 20))
+
+
+def test_the_sigma_is_printed_and_neighbours_are_treated_alike(run, noisy):
+    alone = pnp.estimate_noise(noisy)[0]
+    used = denoising.denoise_stack(read_stack(save(noisy)), Path("b.npy"), DenoisingOptions(denoiser="tv"))
+    assert used == pytest.approx(20, rel=0.1) and np.ptp(used) < np.ptp(alone) / 2
+    np.testing.assert_allclose(np.load("b.npy"), pnp.denoiser("tv")(noisy, used), atol=1e-3)
+    assert f"Estimated sigma: {np.median(used):.3g}, from " in run(f"denoise a.npy -o c.npy {TV}")
+
+
+def test_clean_slices_stay_as_they_are(run, truth):
+    assert "No noise was found" in run(f"denoise {save(truth)} -o b.npy")
+    np.testing.assert_array_equal(np.load("b.npy"), truth)
+
+
+@pytest.mark.parametrize("pore", [2, 6])
+@pytest.mark.parametrize("blur", [0, 1.5], ids=["white", "smooth"])
+@pytest.mark.parametrize("level", [2, 10, 80])
+def test_the_result_is_no_further_from_the_truth_than_the_input(run, pore, blur, level):
+    field, noise = np.random.default_rng(1).standard_normal((2, 96, 96))
+    truth = ndimage.gaussian_filter(1000.0 * (ndimage.gaussian_filter(field, pore) > 0), 0.7)
+    noise = ndimage.gaussian_filter(noise, blur)
+    noisy = np.rint(truth + level * noise / noise.std()).astype(np.int16)
+    run(f"denoise {save(noisy)} -o b.npy")
+    result = np.load("b.npy")
+    assert max((result - truth).std(), (result - noisy).std()) < 1.005 * (noisy - truth).std()
+
+
+def test_the_estimate_does_not_depend_on_tiles_or_on_an_interruption(run, monkeypatch):
+    levels = np.array([10, 11, 12, 30, 31, 32])[:, None, None]
+    stack = read_stack(save(levels * np.random.default_rng(0).standard_normal((6, 24, 600), np.float32)))
+    run("denoise a.npy -o whole.npy --denoiser bm3d")
+    calls, share = iter(range(99)), denoising.share_to_remove
+    monkeypatch.setattr(denoising, "share_to_remove", lambda *given: share(*given) / (next(calls) != 4))
+    monkeypatch.setattr(denoising, "largest_tile", lambda *_: 256)
+    monkeypatch.setattr(denoising, "RECORD", 0)
+    with pytest.raises(ZeroDivisionError):
+        denoising.denoise_stack(stack, Path("cut.npy"), DenoisingOptions(denoiser="bm3d"))
+    denoising.denoise_stack(stack, Path("cut.npy"), DenoisingOptions(denoiser="bm3d"))
+    assert next(calls) < 11
+    np.testing.assert_allclose(np.load("cut.npy"), np.load("whole.npy"), atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("output", ["out.tif", "out"])
+def test_the_next_run_clears_what_one_killed_while_writing_left(run, noisy, output):
+    command = f"denoise {save(noisy)} -o {output} {TV} --sigma 20"
+    code = (
+        "import os, sys, pnp.cli, pnp.files.volumes as v;"
+        "v.Header.write = lambda *_: os.kill(os.getpid(), 9); pnp.cli.main(sys.argv[1:])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(pnp.__file__).parents[1])}
+    assert subprocess.run([sys.executable, "-c", code, *command.split()], env=environment).returncode == -signal.SIGKILL
+    assert not Path(output).exists()
+    run(command)
+    assert sorted(path.name for path in Path().iterdir()) == ["a.npy", output] and not [*Path().rglob(".*")]
 
 
 def test_ome_voxel_sizes(tmp_path, noisy):
@@ -35,10 +103,10 @@ def test_ome_voxel_sizes(tmp_path, noisy):
 
 
 @pytest.mark.parametrize(
-    ("name", "save", "load"), [("npy", np.save, np.load), ("tif", tifffile.imwrite, tifffile.imread)]
+    ("name", "write", "load"), [("npy", np.save, np.load), ("tif", tifffile.imwrite, tifffile.imread)]
 )
-def test_one_image_stays_one_image(run, noisy, name, save, load):
-    save(f"a.{name}", noisy[0])
+def test_one_image_stays_one_image(run, noisy, name, write, load):
+    write(f"a.{name}", noisy[0])
     run(f"denoise a.{name} -o b.{name} --denoiser bm3d --sigma 20")
     np.testing.assert_array_equal(load(f"b.{name}"), pnp.denoiser("bm3d")(noisy[0], 20), strict=True)
 
@@ -49,10 +117,10 @@ def test_a_folder_keeps_its_order_and_names(run, noisy):
     for name, image in [*zip(names, noisy, strict=True), ("preview.tif", noisy[0, :9])]:
         tifffile.imwrite(f"in/{name}", image)
     Path("in/._s_1.tif").write_text("macOS")
-    printed = run(f"denoise in -o out.npy {TV}")
+    printed = run(f"denoise in -o out.npy {TV} --sigma 20")
     assert "Left out preview.tif" in printed and "missing after s_3.TIFF" in printed
-    np.testing.assert_array_equal(np.load("out.npy"), pnp.denoiser("tv")(noisy))
-    run(f"denoise in -o out {TV}")
+    np.testing.assert_array_equal(np.load("out.npy"), pnp.denoiser("tv")(noisy, 20))
+    run(f"denoise in -o out {TV} --sigma 20")
     np.testing.assert_array_equal([tifffile.imread(f"out/{name}") for name in names], np.load("out.npy"))
     assert "--overwrite" in run(f"denoise in -o out {TV}")
     assert "Wrote" in run(f"denoise in -o out {TV} --overwrite")

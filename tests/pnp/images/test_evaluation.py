@@ -7,6 +7,7 @@ import tifffile
 from matplotlib.image import imread
 
 from pnp import metrics
+from pnp.images import evaluation, report
 
 
 @pytest.fixture(autouse=True)
@@ -54,3 +55,11 @@ def test_boxes_need_no_truth(run, noisy):
 def test_refusals(run, arguments, message):
     np.save("small.npy", np.eye(9))
     assert message in run(f"evaluate noisy.npy {arguments}")
+
+
+@pytest.mark.parametrize("start", "=+-@\t\r")
+def test_a_name_is_never_a_formula(noisy, start):
+    np.save(name := f"{start}1+1.npy", noisy)
+    report.save_csv(evaluation.evaluate([Path(name)], Path("truth.tif")), Path("table.csv"))
+    with open("table.csv", newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["image", "truth.tif", f"./{name}"]

@@ -55,6 +55,7 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
     affine, regular = _placement([(headers[path], frame) for path, frame in places], voxel_size)
     scalings = {(slope, intercept) for *_, slope, intercept in planes}
     stored = np.result_type(*{_dtype(headers[path]) for path in files})
+    units = _get(first, 0, "RescaleType") or ("HU" if first.get("Modality") == "CT" else "US")
     return Stack(
         slices=LazyFrames(shape, np.dtype(np.float32), partial(_read, planes, deflated)),
         paths=files,
@@ -62,7 +63,7 @@ def read_series(paths: list[Path], select: str | None) -> Stack:
         flat=len(planes) == 1,
         voxel_size=voxel_size,
         length_unit="mm" if spacing else "pixel",
-        units=_get(first, 0, "RescaleType") or ("HU" if first.get("Modality") == "CT" else "unknown"),
+        units="unknown" if units == "US" else units,  # DICOM's word for unspecified
         notes=notes,
         dicom=places,
         affine=affine,

@@ -12,6 +12,7 @@ import torch
 _MOST = 44  # blocks along each axis
 _RESOLUTION = 5e-5  # of the image's range: a smaller difference counts as none
 _ROUNDOFF = 1e-6  # of a value itself, likewise
+_LEVELLING = 0.25  # an image levels off towards a value if the step next to it is under this share of the one after
 _CLIPPED = 1 / 8  # of a block's pixels at most, which lowers sigma by a tenth
 
 
@@ -42,12 +43,12 @@ def _blocks(image: torch.Tensor, size: int) -> Blocks:
     blocks = grid.flatten(0, 1)
     resolution = _resolution(blocks, image[0, 0])
     usable = (blocks.amax((1, 2)) - blocks.amin((1, 2))).isfinite()
-    for fill in _fills(image, resolution):
-        usable &= (blocks - fill).abs_().amin((1, 2)) > resolution + _ROUNDOFF * fill.abs()
+    step = _step(blocks[usable], resolution)
+    for fill in torch.cat([_fills(image, resolution), _holes(blocks, resolution, step)]).unique():
+        usable &= ~_masked(blocks, fill, resolution, step)
     if usable.any():
         usable[usable.clone()] = _clipped(blocks[usable], resolution) <= max(2, _CLIPPED * blocks[0].numel())
-    blocks = blocks[usable]
-    return Blocks(blocks, usable.reshape(grid.shape[:2]), _step(blocks, resolution), resolution)
+    return Blocks(blocks[usable], usable.reshape(grid.shape[:2]), step, resolution)
 
 
 def _step(blocks: torch.Tensor, resolution: torch.Tensor) -> torch.Tensor:
@@ -77,7 +78,28 @@ def _fills(image: torch.Tensor, resolution: torch.Tensor) -> torch.Tensor:
     """The values of padding or of a mask round the object: those that run unchanged along the border from a corner."""
     sides = [line for side in (image[0], image[-1], image[:, 0], image[:, -1]) for line in (side, side.flip(0))]
     runs = [line[: max(6, len(line) // 4)] for line in sides]
-    return torch.stack([run[0] for run in runs])[[bool(_equal(run, run[0], resolution).all()) for run in runs]].unique()
+    return torch.stack([run[0] for run in runs])[[bool(_equal(run, run[0], resolution).all()) for run in runs]]
+
+
+def _masked(blocks: torch.Tensor, fill: torch.Tensor, resolution: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+    """The blocks that a mask of this value reaches.
+
+    Noise in whole numbers takes it too, but as often those beside it."""
+    at = _equal(blocks, fill, resolution)
+    rows = at[:, :-2] & at[:, 1:-1] & at[:, 2:]
+    patch = (rows[..., :-2] & rows[..., 1:-1] & rows[..., 2:]).flatten(1).any(1)  # of 3 x 3
+    return patch | (2 * at.sum((1, 2)) > _equal(blocks, fill, 1.5 * step).sum((1, 2)))
+
+
+def _holes(blocks: torch.Tensor, resolution: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+    """Zero, if it is a mask inside the object: it fills whole blocks, and ends in a jump that is more than rounding."""
+    zero = blocks.new_zeros(1)
+    at = _equal(blocks, zero, resolution)
+    if not at.flatten(1).all(1).any():
+        return zero[:0]
+    rim = at.flatten(1).sum(1) > _CLIPPED * at[0].numel()
+    first, second = _steps_from(blocks[rim], at[rim])
+    return zero if first > 1.5 * step and first >= _LEVELLING * second else zero[:0]
 
 
 def _clipped(blocks: torch.Tensor, resolution: torch.Tensor) -> torch.Tensor:
@@ -89,7 +111,13 @@ def _clipped(blocks: torch.Tensor, resolution: torch.Tensor) -> torch.Tensor:
     for limit, ends in ((blocks.min(), blocks.amin((1, 2))), (blocks.max(), blocks.amax((1, 2)))):
         touching = _equal(ends, limit, resolution)
         at = _equal(some := blocks[touching], limit, resolution)
-        leaving, steps = at[..., :-2] & ~at[..., 1:-1] & ~at[..., 2:], some.diff().abs()
-        if not steps[..., :-1][leaving].median() < 0.25 * steps[..., 1:][leaving].median():
+        first, second = _steps_from(some, at)
+        if not first < _LEVELLING * second:
             counts[touching] += at.sum((1, 2))
     return counts
+
+
+def _steps_from(blocks: torch.Tensor, at: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The median sizes of the first and the second step along a row, away from the marked pixels."""
+    leaving, steps = at[..., :-2] & ~at[..., 1:-1] & ~at[..., 2:], blocks.diff().abs()
+    return steps[..., :-1][leaving].median(), steps[..., 1:][leaving].median()

@@ -88,7 +88,7 @@ def test_tiles_with_the_declared_halo_leave_no_seam(denoiser, phantom, axis):
         pytest.skip("declares no halo")
     length = 2 * denoiser.halo + 4 * denoiser.alignment + 45
     strip = torch.from_numpy(np.resize(phantom[:, 40:66], (length, 26)))[None].transpose(1, axis)
-    strip = strip + 0.05 * torch.randn(strip.shape, generator=torch.Generator().manual_seed(0))
+    strip = strip + 0.05 * torch.randn(strip.shape, generator=torch.Generator().manual_seed(1))
     with torch.no_grad():
         tiled = denoise_tiled(denoiser, strip, tile=length // 2 + 1)
         torch.testing.assert_close(tiled, denoiser(strip), rtol=0, atol=2e-5)

@@ -56,6 +56,16 @@ def test_a_mask_is_ignored(radius, level):
     assert sigma((level + WHITE) * (radius > RADIUS)) == pytest.approx(1, rel=2 / radius)
 
 
+def test_a_mask_inside_the_object_is_ignored_but_a_clean_region_at_zero_is_not():
+    assert sigma(np.rint(5 * WHITE) * (RADIUS > 35)) == pytest.approx(5, rel=0.05)
+    assert sigma(np.rint(HEAD - 35 + 0.2 * SMOOTH)) < 0.3
+
+
+@pytest.mark.parametrize("noise", [WHITE, SMOOTH], ids=["white", "smooth"])
+def test_whole_numbers_may_take_the_value_of_the_mask(noise):
+    assert sigma(np.rint(3 * noise) * (RADIUS < 55)) == pytest.approx(3, rel=0.1)
+
+
 def test_air_clipped_at_zero_is_ignored():
     assert sigma(np.maximum(WHITE + 9 * (RADIUS < 35), 0)) == pytest.approx(1, rel=0.06)
 

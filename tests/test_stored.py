@@ -9,9 +9,9 @@ import h5py
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import pnp
-from denoisers.insidenet.migration import renamed
 from pnp.cli import main
 
 ARCHIVES = {path.name.removesuffix(".tar.xz"): path for path in Path(__file__).with_name("fixtures").glob("*.tar.xz")}
@@ -98,22 +98,20 @@ def test_insidenet_weights_still_serve_as_a_prior(release, name):
 
 @each("*.checkpoint")
 def test_training_goes_on_from_a_checkpoint(release, name):
-    before = load_file(name)
-    first, second = pnp.train(pnp.Training(**release.settings[name]), checkpoint=name).history
+    stored, resumed = load_file(name), []
+
+    def before_the_step(optimiser, *_):
+        for value, state in optimiser.state.items():
+            resumed.append([each.detach().numpy().copy() for each in (value, state["exp_avg"], state["exp_avg_sq"])])
+            assert state["step"] == 1
+
+    with register_optimizer_step_pre_hook(before_the_step):
+        first, second = pnp.train(pnp.Training(**release.settings[name]), checkpoint=name).history
     assert (list(first), second.step) == (release.arrays[f"{name}/history"].tolist(), 2)
-    after = load_file(name)
-    now = renamed({key[4:]: value for key, value in before.items() if key.startswith("now/")})
-    for key, value in now.items():  # a step that early is small
-        np.testing.assert_allclose(after[f"now/{key}"], value, atol=5e-3, err_msg=key)
-
-    def continued(old, new):
-        """Whether Adam's two averages went on from the stored ones, with one gradient."""
-        if after[f"{new}/exp_avg"].shape != before[f"{old}/exp_avg"].shape:
-            return False
-        gradient = (after[f"{new}/exp_avg"] - 0.9 * before[f"{old}/exp_avg"]) / 0.1
-        expected = 0.98 * before[f"{old}/exp_avg_sq"] + 0.02 * gradient**2
-        return np.allclose(after[f"{new}/exp_avg_sq"], expected, 1e-3, 1e-20)
-
-    olds = [key.partition("/")[0] for key in before if key.endswith("/step")]  # numbers, where now there are names
-    news = [key.partition("/")[0] for key in after if key.endswith("/step") and after[key] == 2]
-    assert len(news) == len(olds) and all(any(continued(old, new) for new in news) for old in olds)
+    weights = [value for key, value in stored.items() if key.startswith("now/")]
+    moments = [(value, stored[f"{key}_sq"]) for key, value in stored.items() if key.endswith("/exp_avg")]
+    assert len(resumed) == len(moments)
+    for mean, square in moments:  # each of Adam's averages is back, on stored weights of its shape
+        value, _, found = next(each for each in resumed if np.array_equal(each[1], mean))
+        assert np.array_equal(found, square) and value.shape == mean.shape
+        assert any(np.array_equal(value, each) for each in weights)

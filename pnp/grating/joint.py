@@ -116,7 +116,8 @@ def joint_fit(
     operators, sinograms = (A, DifferentialPhase(geometry, grid, sensitivity)), guess + likelihood.residuals(guess)
     channels = [least_squares(*each, whole.grid, coupled) for each in zip(operators, sinograms, weights, strict=True)]
     shared = {
-        name: getattr(channels[1], name) for name in ("window", "coupled", "joined", "inner_steps", "applications")
+        name: getattr(channels[1], name)
+        for name in ("window", "coupled", "joined", "density", "inner_steps", "applications")
     }
     return JointFit(
         likelihood=likelihood,

@@ -1,8 +1,8 @@
 """What every solver is: a map from one state to the next."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from pnp.solvers.arrays import Large
 from pnp.solvers.prior import Prior
@@ -21,10 +21,6 @@ class Method(ABC):
     prior: Prior
 
     strength: ClassVar[float] = 1.0  # a factor on the prior's
-
-    def on(self, problem: Problem, prior: Prior) -> Self:
-        """The same method for the next stage, whose weights are no larger."""
-        return replace(self, problem=problem, prior=prior)
 
     @abstractmethod
     def start(self, image: Large, gradient: Large) -> Any:

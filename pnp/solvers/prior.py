@@ -10,7 +10,7 @@ import torch
 from denoisers.base import Denoiser
 from pnp.solvers.arrays import Large, blockwise, gathered
 from pnp.solvers.problem import Evidence, slice_rms
-from pnp.solvers.tuning import AIR_PULL
+from pnp.solvers.tuning import AIR_PULL, UNGUIDED, UNGUIDED_POWER
 
 GUIDED_MEMORY = 200  # bytes for each voxel that a guided prior takes at once
 
@@ -38,9 +38,11 @@ def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: f
     """The prior that suits the noise in `evidence`. Its estimate is the guide; the `first` is only a blurred FBP."""
     problem, guide, gradient, noise, sigma, _ = evidence
     if (guided := denoiser.as_prior()) is None:
+        sigma = strength * UNGUIDED * problem.density**UNGUIDED_POWER * sigma
         apply = partial(_slice_by_slice, denoiser)
-        denoise = lambda point: blockwise(apply, point, strength * sigma, memory=denoiser.memory)  # noqa: E731
-        prior = Prior(denoise, strength * sigma, denoiser.averagedness)
+        prior = Prior(
+            lambda point: blockwise(apply, point, sigma, memory=denoiser.memory), sigma, denoiser.averagedness
+        )
     else:
         coupled, run = problem.coupled, partial(blockwise, halo=int(problem.coupled), memory=GUIDED_MEMORY)
         shares = (problem.noise / sigma).clamp(0.03, 30), (gathered(slice_rms, guide) / sigma).clamp(0.3, 300) / 10

@@ -42,6 +42,7 @@ class Problem(ABC):
     coupled: bool  # whether the prior is to see adjacent slices together
     joined: bool  # whether the slices make one problem, as they are coupled or as rays cross them
     ill_conditioned: bool  # whether the data hardly see some broad patterns, so that those move slowly
+    density: float  # 1 for a fully sampled scan, and less in proportion to its views
     inner_steps: int  # of conjugate gradients, that a prox needs
     applications: int  # of A^T A, in setting it up
     air: Large | None = None  # where the data show air, if they leave so much open that a prior needs to know

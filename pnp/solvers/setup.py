@@ -57,7 +57,7 @@ def least_squares(
     used = (weighting.for_phase if differential else weighting.for_absorption)(A, values, weights, scale, planar)
     response = A.T(blockwise(torch.mul, trace, used.typical))
     factor = _unit_diagonal(gathered(lambda each: each[..., point[0], point[1], None, None].clone(), response), planar)
-    sparse = A.geometry.views < tuning.SPARSE * max(asked.shape[1:])
+    density = min(1.0, A.geometry.views / (tuning.DENSE * max(asked.shape[1:])))
     problem = LeastSquares(
         A=A,
         values=values,
@@ -70,7 +70,8 @@ def least_squares(
         coupled=coupled and A.grid.shape[0] > 1,
         joined=coupled or not planar,
         ill_conditioned=wedge or differential,
-        inner_steps=2 if wedge or sparse else 1,
+        density=density,
+        inner_steps=2 if wedge or density < tuning.SPARSE else 1,
         applications=applications,
         air=air(A, values, weights, scale.transpose(-3, -2)) if wedge and not differential else None,
         doubt=None if A.exact_adjoint(values.device) else "the operator's transpose is not exact",

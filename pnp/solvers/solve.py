@@ -12,6 +12,7 @@ from torch.nn.functional import avg_pool2d, pad
 
 from denoisers.base import Denoiser
 from pnp.solvers import tuning
+from pnp.solvers.admm import ADMM
 from pnp.solvers.arrays import Large, blockwise
 from pnp.solvers.method import Method
 from pnp.solvers.prior import GUIDED_MEMORY, clamped, fixed_prior
@@ -92,18 +93,19 @@ def solve(
     if denoiser.domain != "image":
         raise ValueError(f"{type(denoiser).__name__} denoises projections, so it can't be a prior; use --pre.")
     kind: type[Method] = resolve_name(METHODS[settings.method])
-    stage, method, history, began = first_stage(problem), None, [], time.perf_counter()
+    stage, history, began = first_stage(problem), [], time.perf_counter()
+    guided = denoiser.as_prior() is not None
     if resume is not None:
         stage, history = refilled(stage, resume, "stage"), [Iteration(*each) for each in resume["history"]]
     while True:
         evidence = problem.evidence(stage.guide, stage.number == 0)
         unsettled = is_unsettled(stage, misfit := evidence.misfit)
         last = not unsettled.any()
-        strength = kind.strength * (settings.strength if last else 1)
+        strength = kind.strength * settings.strength if last else 1.0
         prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.nonnegative)
         if last:  # the proof needs a uniform penalty
             prior = replace(prior, broad_stiffness=1.0)
-        method = (method or kind(problem, prior, **settings.options)).on(evidence.problem, prior)
+        method = kind(evidence.problem, prior, **settings.options) if last else ADMM(evidence.problem, prior)
         first = (start, method.problem.gradient(start)) if last and start is not None else evidence[1:3]
         run = begun(method, *first, unsettled | last)
         del evidence, first
@@ -113,7 +115,11 @@ def solve(
         why = doubt(method)
         remark = f"Convergence is not assured: {why}." if why else "Convergence is assured."
         result = Result(None, None, prior.sigma[..., problem.window[0], 0, 0], why is None, remark, history=history)
-        most = settings.iterations if last else min(settings.iterations, tuning.GUIDE_ITERATIONS)
+        most = (
+            settings.iterations
+            if last
+            else min(settings.iterations, tuning.GUIDE_ITERATIONS if guided else tuning.SIGMA_ITERATIONS)
+        )
         while run.more and run.iterations < most:
             if checkpoint is not None:
                 saved = checkpoint({**dict(flattened(stage, "stage")), **dict(flattened(run)), "history": history})
@@ -135,7 +141,7 @@ def solve(
     estimate = run.kept
     del run, method, prior, stage
     result.volume = result.fixed_point = problem.cropped(estimate)
-    if not result.diverged and (denoiser.as_prior() is not None if settings.restore is None else settings.restore):
+    if not result.diverged and (guided if settings.restore is None else settings.restore):
         restored = problem.cropped(problem.restored(estimate))
         result.volume = clamped(restored) if settings.nonnegative else restored
     return result

@@ -79,7 +79,7 @@ def test_a_linear_prior_gives_the_solution_of_its_equations(name, kind):
     y, weights, _ = low_dose(A)
     problem = least_squares(A, torch.tensor(y).float(), weights)
     prior = Prior(lambda point: point / 2, problem.noise, 0.5)
-    method = kind(problem, prior).on(problem, prior)
+    method = kind(problem, prior)
     state = method.start(problem.start, problem.gradient(problem.start))
     for _ in range(300):
         state = method.step(state)

@@ -28,30 +28,26 @@ def coupled_blocks(depth: int, area: int) -> tuple[int, int]:
 
 def slabs(job: Job, budget: int, workers: int = 1) -> list[Slab]:
     """How the run's slices are cut."""
-    slices, one_shot = job.slices, job.preprocessor.one_shot
-    if not job.region.geometry.planar:
-        if job.prior or (workers == 1 and slab_memory(job, slices) <= budget):
-            return cut(slices, len(slices))
-        return cut(
-            slices, min(blocked.slab_thickness(job.grid(slices), disk_budget(job, budget)), _share(slices, workers))
-        )
+    slices, planar = job.slices, job.region.geometry.planar
+    if not planar and (job.prior or (workers == 1 and slab_memory(job, slices) <= budget)):
+        return cut(slices, len(slices))
+    if not planar:
+        fitting = blocked.slab_thickness(job.grid(slices), disk_budget(job, budget))
+        return cut(slices, min(fitting, math.ceil(len(slices) / workers)))
     if job.coupled:
         return cut(slices, *coupled_blocks(job.config.depth, _area(job)), job.all_slices)
-    if one_shot:  # its first guess pools the slices that are fitted together
+    if job.preprocessor.one_shot:  # its first guess pools the slices that are fitted together
         return cut(slices, job.config.depth, 0, job.all_slices)
     enough = max((ENOUGH_SOLVED if job.prior else ENOUGH_FBP) // _area(job), STACK)
-    most = min(enough, _share(slices, 1 if workers == 1 else TURNS * workers))
-    size = _most(job.all_slices, most, lambda some: slab_memory(job, some), budget)
+    most = min(enough, math.ceil(len(slices) / (1 if workers == 1 else TURNS * workers)))
+    size = _most(job, most, lambda some: slab_memory(job, some), budget)
     return cut(slices, size if size < STACK or size >= len(slices) else size // STACK * STACK)  # the kernels' stacks
 
 
 def bands(job: Job, rows: range, budget: int, workers: int) -> list[Slab]:
     """How these binned rows are cut to be corrected. One band waits to be written while the next is made."""
-
-    def cost(some: range) -> int:
-        return _correcting(job, some) + 8 * len(some) * _samples(job)
-
-    return cut(rows, _most(job.all_slices, _share(rows, workers), cost, budget))
+    most, waiting = math.ceil(len(rows) / workers), 8 * _samples(job)
+    return cut(rows, _most(job, most, lambda some: _correcting(job, some) + waiting * len(some), budget))
 
 
 def slab_memory(job: Job, slices: range) -> int:
@@ -63,13 +59,11 @@ def slab_memory(job: Job, slices: range) -> int:
 
 def method_memory(job: Job, slices: range) -> int:
     """To reconstruct them in memory from corrected rows."""
-    shape, samples = solved_grid(job, slices).shape, len(job.region.binned_rows(slices)) * _samples(job)
+    voxels, samples = math.prod(solved_grid(job, slices).shape), len(job.region.binned_rows(slices)) * _samples(job)
     if job.prior is None:
-        return fbp_memory(math.prod(shape), samples, _samples(job)) + _post(job)
-    signals, fitted = (2, samples * math.prod(job.region.binning)) if job.preprocessor.one_shot else (1, 0)
-    return (
-        solver_memory(signals * math.prod(shape), samples, job.prior, _area(job)) + oneshot.MEMORY * fitted + _post(job)
-    )
+        return fbp_memory(voxels, samples, _samples(job)) + _post(job)
+    signals, fitted = (2, oneshot.MEMORY * math.prod(job.region.binning)) if job.preprocessor.one_shot else (1, 0)
+    return solver_memory(signals * voxels, samples, job.prior, _area(job)) + fitted * samples + _post(job)
 
 
 def least_memory(job: Job, slices: range) -> int:
@@ -77,10 +71,7 @@ def least_memory(job: Job, slices: range) -> int:
     if not job.spills:
         return slab_memory(job, slices)
     views, rows, columns = job.operator(slices).geometry.shape
-    needs = [
-        _correcting(job, _middle(job.all_slices, 1)),
-        _beside(job) + blocked.least_memory(_area(job), rows * columns),
-    ]
+    needs = [_correcting(job, _middle(job, 1)), _beside(job) + blocked.least_memory(_area(job), rows * columns)]
     if job.prior:
         block = solver_memory((1 + 2 * job.coupled) * _area(job), views * min(rows, 24) * columns, job.prior)
         needs += [cover_memory(views, rows * columns), block]  # a slice with its halo, and rows that show the noise
@@ -132,14 +123,11 @@ def _beside(job: Job) -> int:
     return max(_post(job), blocked.FOR_ROW * job.region.geometry.views * rows)
 
 
-def _most(whole: range, most: int, cost: Callable[[range], int], budget: int) -> int:
-    """How many of `whole` fit the budget, from 1 to `most`."""
-    return max(bisect_right(range(1, most + 1), budget, key=lambda size: cost(_middle(whole, size))), 1)
+def _most(job: Job, most: int, cost: Callable[[range], int], budget: int) -> int:
+    """How many slices or rows fit the budget, from 1 to `most`."""
+    return max(bisect_right(range(1, most + 1), budget, key=lambda size: cost(_middle(job, size))), 1)
 
 
-def _middle(whole: range, size: int) -> range:
-    return whole[(len(whole) - size) // 2 :][:size]
-
-
-def _share(whole: range, count: int) -> int:
-    return -(-len(whole) // count)
+def _middle(job: Job, size: int) -> range:
+    """Where they have a halo on both sides."""
+    return job.all_slices[(len(job.all_slices) - size) // 2 :][:size]

@@ -33,9 +33,8 @@ def calibrated(scan: Scan, config: Config, executor: Executor[Report], callback:
     costs.check(job, needed, budget)
     rows = job.preprocessor.rows_read(_rows(job, costs.slabs(job, budget)))
     spare = 0 if workers.remote else min(budget // 8, budget - needed)
-    pre = signal.calibrate(held(scan, rows, spare, executor), config, workers.device)
-    job = replace(job, preprocessor=pre)
-    if job.prior and job.region.geometry.planar and not pre.one_shot:
+    job = replace(job, preprocessor=signal.calibrate(held(scan, rows, spare, executor), config, workers.device))
+    if job.prior and job.region.geometry.planar and not job.preprocessor.one_shot:
         job = replace(job, cover=planar_cover(job, workers.device))
     if isinstance(job.post, Noise2Inverse):
         job = replace(job, post=_trained(job.post, job, workers.device))

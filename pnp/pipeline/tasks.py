@@ -40,6 +40,7 @@ def reconstruct(job: Job, slab: Slab, space: Workspace, device: torch.device) ->
     volume: Any
     if plain := job.config.method == "fbp":
         volume = backprojected(job, A, values, range(core.start, core.stop))
+        report += Report(outcome="diverged") if fit and fit.diverged else Report()
     elif gathered(lambda block: block.any()[None], *weights).any():
         fit = fit or solved(job, slab.padded, A, values, *weights)
         volume, report = fit.volume[core], report + Report.of(fit, core)

@@ -6,7 +6,8 @@ import torch
 
 import pnp
 from pnp.files import write_scan
-from pnp.pipeline import tasks
+from pnp.grating import oneshot
+from pnp.pipeline import methods, tasks
 from pnp.pipeline.report import Report
 from pnp.solvers.registry import METHODS
 from pnp.solvers.solve import Iteration
@@ -181,6 +182,18 @@ def test_a_run_has_converged_only_if_every_slab_has():
     one = {name: Report(history=[Iteration(1, 1, 1)], sigmas=[1], outcome=name) for name in ("stopped", "diverged")}
     for reports, outcome in (([one["stopped"], Report()], "stopped"), (one.values(), "diverged")):
         assert [each.name for each in sum(reports, Report()).findings("1/mm")] == [outcome]
+
+
+def test_a_one_shot_scan_is_solved_once_on_the_grid_and_within_the_bound(monkeypatch):
+    scan = pnp.simulate(pnp.Simulation(size=48, voxel_size=3.2, slices=1, views=90, pitch=0.002, scan="one-shot")).scan
+    results, solve = [], oneshot.solve
+    monkeypatch.setattr(oneshot, "solve", lambda *given: results.append(solve(*given)) or results[-1])
+    monkeypatch.setattr(methods, "solve", None)
+    volume = run(scan, **TV, size=30, voxel_size=5, nonnegative=True).volume
+    assert len(results) == 1 and volume.shape == (1, 30, 30) and volume.min() == 0
+    np.testing.assert_array_equal(volume, results[0].volume[1])
+    monkeypatch.setattr(oneshot, "solve", lambda *given: replace(solve(*given), diverged=True))
+    assert "joint fit diverged" in run(scan, **TV, **FBP).notes[-1]
 
 
 def test_threads_hold_for_the_run_only():

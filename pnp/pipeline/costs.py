@@ -72,9 +72,9 @@ def least_memory(job: Job, slices: range) -> int:
         return slab_memory(job, slices)
     views, rows, columns = job.operator(slices).geometry.shape
     needs = [_correcting(job, _middle(job, 1)), _beside(job) + blocked.least_memory(_area(job), rows * columns)]
-    if job.prior:
-        block = solver_memory((1 + 2 * job.coupled) * _area(job), views * min(rows, 24) * columns, job.prior)
-        needs += [cover_memory(views, rows * columns), block]  # a slice with its halo, and rows that show the noise
+    if job.prior:  # a slice with its halo, and the rows in which the solver measures the noise
+        needs += [solver_memory((1 + 2 * job.coupled) * _area(job), 0, job.prior, _area(job))]
+        needs += [solver_memory(0, views * min(rows, 24) * columns, job.prior), cover_memory(views, rows * columns)]
     return min(max(needs), slab_memory(job, slices))
 
 

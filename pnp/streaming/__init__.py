@@ -1,1 +1,1 @@
-"""What lets a job outgrow memory, outlive its process and spread over a cluster. None of it holds any numerics."""
+"""What lets a job outgrow memory, outlive its process and spread over a cluster."""

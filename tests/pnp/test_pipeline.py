@@ -40,7 +40,7 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
     [
         ("parallel", FBP | {"post": "tv"}),
         ("parallel", FBP | {"pre": "tv", "binning": 2}),
-        ("parallel", {}),
+        pytest.param("parallel", {}, marks=pytest.mark.slow),
         ("parallel", TV | {"method": "pgd", "size": 20, "slices": "3:18"}),
         ("parallel", {"depth": 1, "iterations": 3}),
         ("fan", {"depth": 2, "iterations": 2, "slices": "5:12"}),
@@ -48,8 +48,9 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
         ("fan", TV | {"depth": 3}),
         ("cone", FBP | {"post": "tv", "size": 70}),
         ("cone", FBP | {"binning": 2, "slices": "1:9", "crop_rows": "2:"}),
-        ("cone", {}),
-        ("cone", TV | {"post": "tv", "strength": 0.05}),  # which leaves noise for `post` to measure
+        pytest.param("cone", {}, marks=pytest.mark.slow),
+        # This strength leaves noise for `post` to measure.
+        pytest.param("cone", TV | {"post": "tv", "strength": 0.05}, marks=pytest.mark.slow),
         ("cone", TV | {"method": "pgd", "slices": "15:21", "size": 24, "nonnegative": True}),
     ],
 )
@@ -60,6 +61,7 @@ def test_streamed_equals_in_memory(beam, settings, monkeypatch, tmp_path):
     assert_streams(replace(scan, projections=counts), monkeypatch, tmp_path, beam=beam, **settings)
 
 
+@pytest.mark.slow
 def test_a_streamed_limited_angle_scan_equals_it_in_memory(monkeypatch, tmp_path):
     scan = rods("cone")
     third = slice(len(scan.angles) // 3)

@@ -36,6 +36,7 @@ def stored(name):
         return file["volume"][:], dict(file["volume"].attrs)
 
 
+@pytest.mark.slow
 def test_the_tooth_has_half_the_noise_of_fbp_with_its_mean_and_its_cracks(run, measured):
     assert run(f"{measured}/tooth/tooth.h5 -o tooth.h5")[0] == 0
     volume, facts = stored("tooth.h5")
@@ -146,6 +147,7 @@ def test_ctrl_c_keeps_the_old_output_and_the_same_command_resumes(run, monkeypat
     assert sorted(os.listdir()) == ["out.h5", "out.png", "scan.h5"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_a_volume_larger_than_the_memory_allowed_is_made_within_it(run):
     write_scan("tall.h5", rods(rows=200, views=12))

@@ -39,6 +39,7 @@ def stop_at(slices):
     return progress
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beam", "settings"), [("parallel", TV), ("cone", {"method": "fbp"}), ("cone", TV)])
 def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(beam, settings):
     scan, config = rods(beam, 16, 24), pnp.Config(**settings, center=24.2, device="cpu")
@@ -48,7 +49,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(beam, sett
     for attempt in count():
         child = multiprocessing.get_context("fork").Process(target=pnp.reconstruct_to, args=("out.h5", scan, config))
         child.start()
-        child.join(seconds * random.uniform(0.2, 0.6) * 1.2**attempt)
+        child.join(seconds * (random.uniform(0.2, 0.6) * 1.2**attempt if attempt else 0.02))
         child.kill()
         child.join()
         assert child.exitcode in (0, -signal.SIGKILL)

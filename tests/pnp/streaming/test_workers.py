@@ -12,6 +12,7 @@ from pnp.streaming import workers
 from tests.pnp.rods import TV, assert_same, cramp, rods
 
 distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,6 @@ def test_a_cluster_gives_the_volume_of_one_process_though_a_worker_is_killed(clu
     assert_same(np.load(tmp_path / "out.npy"), pnp.reconstruct(scan, alone).volume)
 
 
-@pytest.mark.slow
 def test_a_scheduler_without_workers_is_named_and_waited_for(monkeypatch):
     said, options = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": None}
     with distributed.LocalCluster(n_workers=0, threads_per_worker=1, silence_logs=50, **options) as empty:

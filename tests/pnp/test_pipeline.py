@@ -142,6 +142,8 @@ class State(NamedTuple):
 
 
 class Landweber(Method):
+    strength = 0.5  # as its step is
+
     def start(self, image, gradient):
         return State(image, self.problem.rms(gradient))
 

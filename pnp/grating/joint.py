@@ -69,7 +69,7 @@ class JointFit(Problem):
         residuals = self.likelihood.residuals(self._projected(estimate))
         return torch.stack(list(map(_gradient, self.channels, residuals)))
 
-    def evidence(self, estimate: torch.Tensor, first: bool) -> Evidence:
+    def evidence(self, estimate: torch.Tensor) -> Evidence:
         residuals = self.likelihood.residuals(self._projected(estimate))
         channels, *arrays = zip(*map(LeastSquares.evidence_in, self.channels, residuals, estimate), strict=True)
         return Evidence(replace(self, channels=list(channels)), *map(torch.stack, arrays))

@@ -14,13 +14,16 @@ from pnp.solvers.tuning import BACKGROUND_POWER, BACKGROUND_WIDTH
 from pnp.solvers.weighting import Weights
 
 
-def background(residual: Large, weights: Weights) -> tuple[Large, torch.Tensor]:
-    """That part, and for each problem the share of it that noise does not account for."""
-    smooth = blockwise(_along_rows, residual, weights.rays)
-    rough = weights.mean(lambda r, s, w: (r.detach() - s).square_().mul_(w), residual, smooth, weights.rays)
-    power = weights.mean(lambda s, w: s.square().mul_(w), smooth, weights.rays)
+def smooth(residual: Large, weights: Weights) -> Large:
+    return blockwise(_along_rows, residual, weights.rays)
+
+
+def beyond_noise(part: Large, residual: Large, weights: Weights) -> torch.Tensor:
+    """For each problem, from 0 to 1: how far this smooth part exceeds what the residual's rough part accounts for."""
+    rough = weights.mean(lambda r, s, w: (r.detach() - s).square_().mul_(w), residual, part, weights.rays)
+    power = weights.mean(lambda s, w: s.square().mul_(w), part, weights.rays)
     by_chance = rough * 1.44 / (2 * math.pi**0.5 * BACKGROUND_WIDTH)  # what the filter passes of white noise
-    return smooth, (ratio(power, BACKGROUND_POWER * by_chance) - 1).clamp(0, 1)
+    return (ratio(power, BACKGROUND_POWER * by_chance) - 1).clamp(0, 1)
 
 
 def _along_rows(residual: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,10 +9,9 @@ import torch
 from operators.linear import Operator
 from pnp.solvers import noise, restoration, weighting
 from pnp.solvers.arrays import Large, blockwise, ratio
-from pnp.solvers.background import background
+from pnp.solvers.background import beyond_noise, smooth
 from pnp.solvers.preconditioner import Circulant
 from pnp.solvers.problem import Evidence, Penalty, Problem
-from pnp.solvers.tuning import MISSING_MASS
 
 POWER_STEPS = 8
 
@@ -35,6 +33,7 @@ class LeastSquares(Problem):
     values: Large
     weights: weighting.Weights
     signs: torch.Tensor  # (..., view, row, 1): +1 and -1 in turn, in order of angle
+    truncated: torch.Tensor  # (..., 1, row or 1, 1): whether the object goes on beyond the grid
     model: Circulant
 
     def residual(self, estimate: Large) -> Large:
@@ -46,17 +45,18 @@ class LeastSquares(Problem):
     def hessian(self, direction: Large) -> Large:
         return self.A.T(self.weights.times(self.A(direction)))
 
-    def evidence(self, estimate: Large, first: bool) -> Evidence:
-        """A smooth misfit is left to be fitted if that may only be slow, or if it is FBP's and no mass is missing."""
-        residual, mean = self.residual(estimate), self.weights.mean
-        wanted = torch.tensor(not self.ill_conditioned)
-        if first and wanted:
-            wanted = mean(torch.detach, residual) > MISSING_MASS * mean(lambda each: each.detach().abs(), self.values)
-        if not wanted.any():
+    def evidence(self, estimate: Large) -> Evidence:
+        residual = self.residual(estimate)
+        if self.ill_conditioned:  # where a smooth misfit may only be slow to go
             return self.evidence_in(residual, estimate)
-        smooth, share = background(residual, self.weights)
-        less = partial(blockwise, lambda each, part: each.addcmul(part, share * wanted, value=-1))
-        return replace(self, values=less(self.values, smooth)).evidence_in(less(residual, smooth), estimate)
+        part = smooth(residual, self.weights)
+        if not (share := beyond_noise(part, residual, self.weights)).any():
+            return self.evidence_in(residual, estimate)
+        if not self.truncated.all():  # what one step would fit is the estimate's own error, and stays in the data
+            fitted = smooth(self.A(self.damped(self.A.T(self.weights.times(part)), Penalty(0.1))), self.weights)
+            part = _plus(part, -self.weights.best_factor(fitted, part) * ~self.truncated, fitted)
+        values, residual = (_plus(each, -share, part) for each in (self.values, residual))
+        return replace(self, values=values).evidence_in(residual, estimate)
 
     def evidence_in(self, residual: Large, estimate: Large) -> Evidence:
         """Adjacent views see the same object and other noise, so with alternating signs only the noise is left."""
@@ -69,9 +69,7 @@ class LeastSquares(Problem):
 
     def restored(self, estimate: Large) -> Large:
         residual = self.residual(estimate)
-        found = self.evidence_in(
-            self.weights.without_stripes(residual - background(residual, self.weights)[0]), estimate
-        )
+        found = self.evidence_in(self.weights.without_stripes(residual - smooth(residual, self.weights)), estimate)
         assert isinstance(found.problem, LeastSquares)
         proved = blockwise(
             restoration.proved, estimate, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY

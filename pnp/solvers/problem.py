@@ -52,8 +52,7 @@ class Problem(ABC):
     def gradient(self, estimate: Large) -> Large: ...
 
     @abstractmethod
-    def evidence(self, estimate: Large, first: bool) -> Evidence:
-        """`first` is an estimate that no solver has fitted yet."""
+    def evidence(self, estimate: Large) -> Evidence: ...
 
     @abstractmethod
     def fit_at(self, estimate: Large, gradient: Large) -> Any:

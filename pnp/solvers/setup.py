@@ -58,11 +58,13 @@ def least_squares(
     response = A.T(blockwise(torch.mul, trace, used.typical))
     factor = _unit_diagonal(gathered(lambda each: each[..., point[0], point[1], None, None].clone(), response), planar)
     density = min(1.0, A.geometry.views / (tuning.DENSE * max(asked.shape[1:])))
+    mass, missing = used.mean(torch.abs, values), used.mean(torch.sub, values, A(start))
     problem = LeastSquares(
         A=A,
         values=values,
         weights=used.scaled(factor.transpose(-3, -2)),
         signs=_alternating(A.geometry, gathered(lambda each: each.amax(-1, keepdim=True) > 0, weights)),
+        truncated=(missing.abs() > tuning.MISSING_MASS * mass) & (applications == 1),
         model=Circulant.of(response * factor, point),
         start=start,
         window=_window(A.grid, asked),

@@ -98,7 +98,7 @@ def solve(
     if resume is not None:
         stage, history = refilled(stage, resume, "stage"), [Iteration(*each) for each in resume["history"]]
     while True:
-        evidence = problem.evidence(stage.guide, stage.number == 0)
+        evidence = problem.evidence(stage.guide)
         unsettled = is_unsettled(stage, misfit := evidence.misfit)
         last = not unsettled.any()
         strength = kind.strength * settings.strength if last else 1.0

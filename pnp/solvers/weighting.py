@@ -35,6 +35,10 @@ class Weights:
         """Of `function`, over each slice's rays or over all."""
         return _mean(function, self.planar, *sinograms)
 
+    def best_factor(self, pattern: Large, target: Large) -> torch.Tensor:
+        """The multiple of `pattern` that is nearest to `target`, for each problem."""
+        return ratio(*(self.mean(lambda a, b, w: a * b * w, pattern, each, self.rays) for each in (target, pattern)))
+
     def robust(self, residual: Large, misfit: torch.Tensor) -> Self:
         """Huber's weights at this residual, with which a few bad rays pull no harder than rather noisy ones."""
         limit = (OUTLIER * misfit) ** 2

@@ -61,7 +61,7 @@ def _losses(network: Denoiser, exercise: Exercise) -> Iterator[torch.Tensor]:
         stage, last = first_stage(problem := replace(problem, noise=wrong * problem.noise)), False
     while not last:
         with torch.no_grad():
-            evidence = problem.evidence(stage.guide, stage.number == 0)
+            evidence = problem.evidence(stage.guide)
             last = not is_unsettled(stage, misfit := evidence.misfit).any()
             prior = partial(fixed_prior, network, evidence, stage.number == 0, 1.0, False)
             run = begun(method := ADMM(evidence.problem, prior()), *evidence[1:3], misfit >= 0)

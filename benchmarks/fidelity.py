@@ -24,6 +24,7 @@ from pnp.training.textures import random_slices
 
 DATA = Path(os.environ.get("PNP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SIZE, SEEDS = 128, range(1000, 1300)
+WALNUT = {"center": 127.5, "source_to_axis": 210.66, "source_to_detector": 553.74, "pixel_size": 0.4}
 HANN = {"method": "fbp", "window": "hann"}
 
 
@@ -201,7 +202,7 @@ def walnut() -> None:
 
     def of(views: np.ndarray, **settings: object) -> np.ndarray:
         scan = replace(whole, projections=whole.projections[:240][views], angles=whole.angles[:240][views])
-        return pnp.reconstruct(scan, pnp.Config(binning=2, center=127.5, **settings)).volume
+        return pnp.reconstruct(scan, pnp.Config(binning=2, **WALNUT, **settings)).volume
 
     reference = of(~few, method="fbp")
     row("FDK", "slice by slice", "default")

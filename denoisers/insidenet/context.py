@@ -11,7 +11,7 @@ from torch import nn
 from denoisers.insidenet.patches import STRIDE
 
 WINDOW = 4  # pixels across a filter; 3 x 3 windows at stride 2 cover a patch
-BANDS, TRAITS, FACTS = 12, 8, 3  # filters for each image; outputs for each patch; inputs for each slice
+BANDS, TRAITS, FACTS = 12, 8, 4  # filters for each image; outputs for each patch; inputs for each slice
 NOISE = 2  # which image is the sample of the noise
 LOG_SCALE = 0.3
 

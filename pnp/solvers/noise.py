@@ -1,5 +1,7 @@
 """How noisy a scan is: by its projections' differences, and by a sample of the noise in the gradient."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d
@@ -34,5 +36,12 @@ def statistics(values: Large, weights: Large, planar: bool) -> tuple[torch.Tenso
     if planar:
         parts = [each.transpose(-3, -2)[..., None, :] for each in parts]
     problems = zip(*(each.cpu().numpy().reshape(-1, *each.shape[-3:]) for each in parts), strict=True)
-    found = [(noise_scale(some, own), np.median(own[own > 0]) if own.any() else 1) for some, own in problems]
+    found = [(_scale(some, own), np.median(own[own > 0]) if own.any() else 1) for some, own in problems]
     return parts[0].new_tensor(np.array(found)).reshape(*values.shape[:-3], -1, 1, 1, 2).unbind(-1)
+
+
+def _scale(values: Any, weights: Any) -> float:
+    """Between few views, texture looks like noise. Any air at the detector's ends shows the noise alone."""
+    overall, width = noise_scale(values, weights), max(4, values.shape[-1] // 32)
+    ends = (np.concatenate([each[..., :width], each[..., -width:]], 1) for each in (values, weights))
+    return min(overall, 1.15 * noise_scale(*ends) or overall)

@@ -1,5 +1,6 @@
 """A denoiser as a solver applies it: one map, which is fixed before the iterations start."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -46,7 +47,8 @@ def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: f
     else:
         coupled, run = problem.coupled, partial(blockwise, halo=int(problem.coupled), memory=GUIDED_MEMORY)
         shares = (problem.noise / sigma).clamp(0.03, 30), (gathered(slice_rms, guide) / sigma).clamp(0.3, 300) / 10
-        facts = torch.cat([torch.full_like(sigma, first), *(0.5 * each.log() for each in shares)], -1)
+        known = (torch.full_like(sigma, each) for each in (first, math.log(max(problem.density, 0.05))))
+        facts = torch.cat([*known, *(0.5 * each.log() for each in shares)], -1)
         traits = run(partial(guided.traits, coupled=coupled), guide, gradient, noise, sigma, facts)
         shrink = guided.denoiser(strength, coupled)
         denoise = lambda point: run(shrink, point, sigma, guide, *traits)  # noqa: E731

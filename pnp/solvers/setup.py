@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from operators.fbp import NoFBP, fbp
-from operators.geometry import CircularGeometry, Geometry
+from operators.geometry import CircularGeometry, Geometry, ParallelBeam
 from operators.grid import Grid
 from operators.linear import Operator
 from operators.padding import covering_grid
@@ -57,7 +57,8 @@ def least_squares(
     used = (weighting.for_phase if differential else weighting.for_absorption)(A, values, weights, scale, planar)
     response = A.T(blockwise(torch.mul, trace, used.typical))
     factor = _unit_diagonal(gathered(lambda each: each[..., point[0], point[1], None, None].clone(), response), planar)
-    density = min(1.0, A.geometry.views / (tuning.DENSE * max(asked.shape[1:])))
+    density = min(1.0, _directions(A.geometry) / (tuning.DENSE * max(asked.shape[1:])))
+    gaps = wedge or density < tuning.SPARSE
     mass, missing = used.mean(torch.abs, values), used.mean(torch.sub, values, A(start))
     problem = LeastSquares(
         A=A,
@@ -71,11 +72,11 @@ def least_squares(
         noise=scale * factor.sqrt(),
         coupled=coupled and A.grid.shape[0] > 1,
         joined=coupled or not planar,
-        ill_conditioned=wedge or differential,
+        ill_conditioned=gaps or differential,
         density=density,
-        inner_steps=2 if wedge or density < tuning.SPARSE else 1,
+        inner_steps=2 if gaps else 1,
         applications=applications,
-        air=air(A, values, weights, scale.transpose(-3, -2)) if wedge and not differential else None,
+        air=air(A, values, weights, scale.transpose(-3, -2)) if gaps and not differential else None,
         doubt=None if A.exact_adjoint(values.device) else "the operator's transpose is not exact",
     )
     if applications > 1:
@@ -90,6 +91,13 @@ def has_wedge(geometry: Geometry) -> bool:
         return False
     directions = np.sort(geometry.angles % np.pi)
     return bool(np.diff(directions, append=directions[0] + np.pi).max() > np.deg2rad(tuning.WEDGE))
+
+
+def _directions(geometry: Geometry) -> int:
+    """How many views tell something new. In parallel beam, opposite ones do not."""
+    if not isinstance(geometry, ParallelBeam):
+        return geometry.views
+    return len(np.unique(np.round(geometry.angles / np.pi % 1, 4) % 1))
 
 
 def _impulses(like: torch.Tensor, point: tuple[int, int]) -> torch.Tensor:

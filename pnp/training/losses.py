@@ -7,16 +7,17 @@ from pnp.training.problems import Exercise
 from pnp.training.scans import radius
 
 # The error alone would erase whatever is rare and faint, and would not mind a rare speck. So in dB:
-ERASED = 9.0  # for all of the inserts' contrast, up to the share that is wanted
+ERASED = 16.0  # for all of the inserts' contrast, up to the share that is wanted
 INVENTED = 8.0  # for specks as large as the noise of FBP with a Hann window, from the share that is allowed
 WANTED, ALLOWED = 0.75, 0.15
+NEGLIGIBLE = 0.03  # of the power of that noise: an error below this is not worth a faint feature
 
 
 def trust_loss(exercise: Exercise, volume: torch.Tensor) -> torch.Tensor:
     truth, inserts, noise = (each.to(volume.device) for each in (exercise.scan.truth, exercise.inserts, exercise.noise))
     seen, level = radius(truth.shape[-1]) < 1, noise.square().mean()
     error = (volume - truth) * seen
-    loss = 10 * (error.square().mean() / level + 0.002).log10()
+    loss = 10 * (error.square().mean() / level + NEGLIGIBLE).log10()
 
     pattern = _detail(inserts, 15)
     kept = 1 + (error * pattern).sum() / (inserts * pattern).sum().clamp(min=1e-30)

@@ -13,7 +13,7 @@ from pnp.training.scans import Problem, Protocol, scanned
 from pnp.training.textures import chance, log_uniform, uniform
 
 THICK = 5  # slices of a volume
-FAINTEST, PLAINEST = 2.7, 2.5  # the inserts' least detectability d' for an ideal observer, and the most over that
+FAINTEST, PLAINEST = 4.2, 3.0  # the inserts' least detectability d' for an ideal observer, and the most over that
 MOST_CONTRAST = 0.6  # of the object's mean
 
 

@@ -213,7 +213,7 @@ def _algotom_fbp(size: Size) -> float:
 
 @cache
 def _algotom_corrections(size: Size) -> float:
-    """Of spots and stripes. Its search for the axis, which takes far longer, is left out."""
+    """Of zingers and stripes. Its search for the axis, which takes far longer, is left out."""
     row = (pnp.read_scan(scan_file(size)).projections[:, :1] - np.float32(DARK)) / PHOTONS
     return size.rows * seconds(lambda: algotom_corrected(row))
 

@@ -1,6 +1,7 @@
 """The figures of docs/insidenet-results.md: `python benchmarks/insidenet.py [PART ...]`."""
 
 import resource
+from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache, partial
 from itertools import product
@@ -12,7 +13,7 @@ import numpy as np
 import psutil
 import torch
 import typer
-from floors import matmul_rate
+from floors import matmul_rate, products
 from insidenet_lesions import lesions
 from insidenet_tables import CONFIGS, ONE_IMAGE_STEPS, cases, tables
 from skimage import color, data
@@ -27,12 +28,11 @@ SIDE, GFLOP = 1536, 70  # the work of 11 products with a 64 x 64 matrix, for eve
 
 def speed() -> None:
     """Runs first, since the process's peak memory can only be read, not reset."""
-    image, sigma = torch.randn(1, SIDE, SIDE), torch.ones(1, 1, 1)
+    image = torch.randn(1, SIDE, SIDE)
     plain, gated = pnp.denoiser("insidenet"), pnp.denoiser("insidenet-gated")
     calls = {
         "insidenet": lambda x: plain(x, 1),
         "insidenet, estimating sigma": plain,
-        "insidenet as a prior": lambda x: plain.denoise_as_prior(x, sigma, x, x),
         "insidenet-gated": lambda x: gated(x, 1),
     }
     for call in calls.values():
@@ -42,8 +42,11 @@ def speed() -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024  # Linux counts in KiB
     rate = matmul_rate() / 1e9
     print(f"NumPy's float32 matmul: {rate:.0f} GFLOP/s. Working memory: at most {(peak - before) / 1e6:.0f} MB.")
-    for name, taken in seconds.items():
-        work = GFLOP * (8.5 / 11 if "prior" in name else 1)  # 7 products, and the traits and their mixing
+    rows = [(name, taken, GFLOP) for name, taken in seconds.items()]
+    part = image[:, : SIDE // 4, : SIDE // 4].clone().requires_grad_()  # so that torch does the work, and counts it
+    counted = 16 * rate * products(partial(_as_prior(plain, part.detach(), 1), part))
+    rows += [("insidenet as a prior", best_time(partial(_as_prior(plain, image, 1), image), 3), counted)]
+    for name, taken, work in rows:
         print(f"| {name} | {taken:.2f} s | {work:.0f} | {work / taken / rate:.0%} |")
 
 
@@ -65,10 +68,18 @@ def stretch() -> None:
         plain, gated = (_network(name, weights) for name in ("insidenet", "insidenet-gated"))
         found = []
         for shape, level in product([(5, 7), (16, 16), (33, 50)], [0.1, 1.0, 10.0]):
-            sigma, guide = torch.full((2, 1, 1), level), torch.randn(shape).expand(2, -1, -1)
-            calls = [plain.denoise, partial(plain.denoise_as_prior, guide=guide, source=2 * guide), gated.denoise]
-            found.append([pnp.largest_stretch(partial(call, sigma=sigma), shape, steps=40) for call in calls])
+            prior = _as_prior(plain, torch.randn(1, *shape), level)
+            calls = [partial(plain, sigma=level), prior, partial(gated, sigma=level)]
+            found.append([pnp.largest_stretch(call, shape, steps=40) for call in calls])
         print(f"| {weights} |", *(f"{min(each):.5f} to {max(each):.5f} |" for each in np.transpose(found)), flush=True)
+
+
+def _as_prior(network: pnp.Denoiser, guide: torch.Tensor, level: float) -> Callable[[torch.Tensor], torch.Tensor]:
+    """What a solver applies to each image in one iteration, once this guide of one slice has fixed it."""
+    prior, sigma = network.as_prior(), torch.full((1, 1, 1), float(level))
+    fixed = prior.traits(guide, *sigma * torch.randn(2, *guide.shape), sigma, torch.zeros(1, 1, 3), False)
+    denoise = prior.denoiser(1.0, False)
+    return lambda images: torch.cat([denoise(image[None], sigma, guide, *fixed) for image in images])
 
 
 def _network(name: str, weights: str) -> pnp.Denoiser:

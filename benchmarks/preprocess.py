@@ -1,7 +1,7 @@
 """Reading and preprocessing beside FBP of the same scan, and the corrections beside algotom's.
 
 python benchmarks/preprocess.py speed    # Data Exchange files of 1024 columns and more
-python benchmarks/preprocess.py algotom  # centre, spots and rings; needs the bench extra
+python benchmarks/preprocess.py algotom  # centre, zingers and rings; needs the bench extra
 """
 
 import sys
@@ -52,7 +52,7 @@ def speed(folder: Path, views: int, rows: int, columns: int, degrees: int) -> No
 
 
 def algotom_corrected(transmission: np.ndarray) -> np.ndarray:
-    """The line integrals of (view, 1, column), without spots and stripes."""
+    """The line integrals of (view, 1, column), without zingers and stripes."""
     from algotom.prep import removal
 
     return -np.log(removal.remove_all_stripe(removal.remove_zinger(transmission[:, 0], 0.2)))[:, None]
@@ -80,7 +80,9 @@ def beside_algotom(views: int = 720, columns: int = 1024) -> None:
         errors = [np.linalg.norm(pnp.fbp(A, correct(each) - truth)) for each in (clean, faulty)]
         changed, left = np.array(errors) / np.linalg.norm(pnp.fbp(A, truth))
         seconds = best_time(lambda correct=correct: correct(faulty), 1, False)
-        print(f"spots and rings, {name}: clean changed by {changed:.2%}, faulty off by {left:.1%}, in {seconds:.3f} s")
+        print(
+            f"zingers and rings, {name}: clean changed by {changed:.2%}, faulty off by {left:.1%} in {seconds:.3f} s"
+        )
 
 
 if __name__ == "__main__":

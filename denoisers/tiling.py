@@ -16,12 +16,12 @@ def denoise_tiled(
     """`denoiser(images, sigma)` for (image, y, x), in tiles of about `tile` pixels a side plus the denoiser's halo."""
     if denoiser.halo is None or max(images.shape[1:]) <= tile:
         return denoiser(images, sigma)
-    settled, level = denoiser.adapt(images) if sigma is None else (denoiser, sigma)
+    adapted, level = denoiser.adapt(images) if sigma is None else (denoiser, sigma)
     result = torch.empty_like(images)
     cuts = [_cuts(length, tile, denoiser.halo, denoiser.alignment) for length in images.shape[1:]]
     for pieces in itertools.product(*cuts):
         read, keep, place = zip(*pieces, strict=True)
-        result[:, *place] = settled(images[:, *read], level)[:, *keep]
+        result[:, *place] = adapted(images[:, *read], level)[:, *keep]
     return result
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import torch
 
+from denoisers import registry
 from denoisers.base import Denoiser
-from denoisers.registry import as_denoiser
+from denoisers.network import Network
 from pnp.config import Config
 from pnp.devices import choose_device
+from pnp.findings import Finding
 from pnp.grating.exposures import Exposures
 from pnp.grating.joint import joint_fit
 from pnp.preprocess.fitting import calibrate
@@ -23,6 +25,7 @@ from pnp.solvers.solve import Result, Settings, solve
 
 SIGNALS = ("absorption", "phase")
 MEMORY = 160  # bytes for each sample, beyond those of a solve for one signal
+DIVERGED = Finding("diverged", "The joint fit diverged, so its sinograms are doubtful.")
 Callback = Callable[[Result], object]
 
 
@@ -42,13 +45,14 @@ def one_shot(
     if not planned.one_shot:
         steps = "no" if len(scan.projections.shape) == 3 else scan.projections.shape[1]
         raise ValueError(f"The scan has {steps} steps a view, not one; use pnp.reconstruct, or give --steps.")
+    denoiser, device = registry.as_denoiser(prior or config.denoiser), choose_device(config.device)
+    if prior is None and isinstance(denoiser, Network):
+        denoiser = registry.denoiser(config.denoiser, weights=config.weights)
     preprocessor, slices = calibrate(planned), planned.region.slices(config.slices)
-    denoiser, device = as_denoiser(prior or config.denoiser), choose_device(config.device)
     result, measurements = fit_exposures(preprocessor, slices, denoiser, device, callback)
     result.volume, result.fixed_point = result.volume.cpu().numpy(), result.fixed_point.cpu().numpy()
-    notes = [str(finding) for finding in preprocessor.findings()]
-    notes += ["The joint fit diverged, so its sinograms are doubtful."] if result.diverged else []
-    return Fit(result, {name: replace(each, notes=tuple(notes)) for name, each in measurements.items()})
+    notes = tuple(map(str, preprocessor.findings() + [DIVERGED] * result.diverged))
+    return Fit(result, {name: replace(each, notes=notes) for name, each in measurements.items()})
 
 
 @torch.no_grad()

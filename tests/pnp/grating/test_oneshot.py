@@ -85,3 +85,12 @@ def test_the_pipeline_solves_once_on_the_chosen_grid_and_within_the_bound(backwa
     np.testing.assert_allclose(found.volume, one_shot(scan, config).result.volume[1], atol=1e-4)
     assert found.volume.min() == 0
     assert found.volume.sum() * 4 == pytest.approx(result.truth.volumes["phase"].numpy().sum(), rel=0.05)
+
+
+def test_the_configs_weights_go_to_the_prior():
+    scan, config = simulated(size=32, voxel_size=4.8, views=60).scan, pnp.Config(iterations=1)
+    named = one_shot(scan, config.model_copy(update={"weights": "phase"})).result.volume
+    np.testing.assert_array_equal(
+        named, one_shot(scan, config, pnp.denoiser("insidenet", weights="phase")).result.volume
+    )
+    assert not np.allclose(named, one_shot(scan, config).result.volume)

@@ -15,7 +15,7 @@ y = -np.log(np.random.default_rng(0).poisson(expected) / 2000)
 
 
 def non_local_means(image, sigma):
-    return denoise_nl_means(image, h=0.6 * sigma, patch_size=5, patch_distance=4)
+    return denoise_nl_means(image, h=0.6 * sigma, sigma=sigma, patch_size=5, patch_distance=4)
 
 
 print(f"FBP: {pnp.metrics.psnr(pnp.fbp(A, y), truth):.1f} dB")

@@ -33,7 +33,8 @@ def as_prior(network, guide, sigma, coupled=True):
     prior, random = network.as_prior(), torch.Generator().manual_seed(1)
     gradient, noise = sigma * torch.randn(2, *guide.shape, generator=random).to(guide.device)
     traits = prior.traits(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], 3), coupled)
-    return lambda volume: prior.denoiser(1.0, coupled)(volume, sigma, guide, *traits)
+    denoise = prior.denoiser(1.0, coupled)
+    return lambda volume: denoise(volume, sigma, guide, *traits)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -3,7 +3,7 @@ import safetensors.torch
 import torch
 
 import pnp
-from denoisers.network import SHIPPED, read_tensors, write_tensors
+from denoisers.network import FORMAT_VERSION, SHIPPED, read_tensors, write_tensors
 
 
 @pytest.mark.parametrize("name", ["insidenet", "insidenet-gated", "unet"])
@@ -17,8 +17,11 @@ def test_shipped_weights_are_small_and_were_made_by_their_config(name, weights, 
 def test_weights_of_version_one_open():
     tensors, header = read_tensors(SHIPPED / "insidenet-phase.safetensors")
     network = pnp.denoiser("insidenet", weights="phase")
-    assert header["format_version"] == 1 and network.prior is None
-    torch.testing.assert_close(dict(network.state_dict()), tensors, rtol=0, atol=0)
+    assert header["format_version"] == 1
+    own = {key: value for key, value in network.state_dict().items() if not key.startswith("prior.")}
+    assert tensors.keys() - own.keys() == {"log_guide_scales", "log_prior_extras"}  # which go into the prior
+    torch.testing.assert_close(own, {key: tensors[key] for key in own}, rtol=0, atol=0)
+    torch.testing.assert_close(network.prior.within.generators, tensors["generators"], rtol=0, atol=0)
 
 
 def test_the_unet_has_the_papers_size():
@@ -40,9 +43,9 @@ def test_bad_weights_are_refused_by_name(tmp_path):
     (tmp_path / "cut").write_bytes(good.read_bytes()[:5000])
     write_tensors(tmp_path / "nan", tensors | {"last.bias": torch.tensor([torch.nan])}, header)
     write_tensors(tmp_path / "short", {"last.bias": tensors["last.bias"]}, header)
-    safetensors.torch.save_file(tensors, tmp_path / "newer", {"format_version": "3"})
+    safetensors.torch.save_file(tensors, tmp_path / "newer", {"format_version": str(FORMAT_VERSION + 1)})
     causes = {"pickle": "not a safetensors", "cut": "not a safetensors", "nan": "damaged", "short": "damaged"}
-    for name, cause in (causes | {"newer": "format version 3", "missing": "general"}).items():
+    for name, cause in (causes | {"newer": f"format version {FORMAT_VERSION + 1}", "missing": "general"}).items():
         with pytest.raises(ValueError, match=f"{name}.*{cause}"):
             pnp.denoiser("unet", weights=tmp_path / name)
     with pytest.raises(ValueError, match="for 'unet', not for 'insidenet'"):

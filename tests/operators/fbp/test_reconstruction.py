@@ -243,8 +243,8 @@ def test_what_cannot_be_reconstructed_is_named():
 
 def test_the_measured_fan_beam_scan_matches_its_published_fbp(measured):
     contents = {}
-    for path in (measured / "htc2022").glob("*.mat"):
-        contents |= scipy.io.loadmat(path, simplify_cells=True)
+    for name in ("htc2022_ta_full.mat", "htc2022_ta_full_recon_fbp.mat"):
+        contents |= scipy.io.loadmat(measured / "htc2022" / name, simplify_cells=True)
     geometry = pnp.fan_beam(
         angles=np.deg2rad(np.linspace(0, 360, 721)),
         detector_shape=(1, 560),

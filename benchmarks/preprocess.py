@@ -80,9 +80,7 @@ def beside_algotom(views: int = 720, columns: int = 1024) -> None:
         errors = [np.linalg.norm(pnp.fbp(A, correct(each) - truth)) for each in (clean, faulty)]
         changed, left = np.array(errors) / np.linalg.norm(pnp.fbp(A, truth))
         seconds = best_time(lambda correct=correct: correct(faulty), 1, False)
-        print(
-            f"zingers and rings, {name}: clean changed by {changed:.2%}, faulty off by {left:.1%} in {seconds:.3f} s"
-        )
+        print(f"zingers and rings, {name}: clean changed by {changed:.2%}, faulty off by {left:.1%} in {seconds:.3f} s")
 
 
 if __name__ == "__main__":

@@ -68,6 +68,7 @@ def test_kernels_run_on_the_threads_that_torch_already_has():
     assert len(used) == 3 and used <= known
 
 
+@pytest.mark.slow
 def test_the_threads_flag_bounds_kernels_torch_and_blas_throughout_a_command(tmp_path, monkeypatch):
     def spy(work, count):
         blas = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]

@@ -70,6 +70,7 @@ def test_the_python_examples_run(page, empty_folder):
         exec(compile(block, str(page), "exec"), names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "\npnp " in "\n".join(["", *blocks(page, "sh")])], ids=name)
 def test_the_commands_run(page, empty_folder):
     Path("configs").symlink_to(ROOT / "configs")

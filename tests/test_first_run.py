@@ -15,6 +15,7 @@ print(pnp.__file__, pnp.denoiser("tv")(numpy.eye(9), 0.1).max())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writable_home", [True, False])
 def test_a_read_only_install_compiles_what_it_uses_and_says_so(tmp_path, writable_home):
     """Files stand where the cache's folders would be made, since permissions would not stop root."""

@@ -96,6 +96,7 @@ def test_insidenet_weights_still_serve_as_a_prior(release, name):
     assert pnp.metrics.psnr(solved, truth) > pnp.metrics.psnr(pnp.fbp(A, data), truth) + 3
 
 
+@pytest.mark.slow
 @each("*.checkpoint")
 def test_training_goes_on_from_a_checkpoint(release, name):
     stored, resumed = load_file(name), []

@@ -13,6 +13,7 @@ from denoisers.bm3d.stages import stages, white_stages
 from pnp_runtime.vectors import LANES
 
 
+@pytest.mark.slow
 def test_it_reaches_the_reference_implementations_psnr():
     truth = data.camera() / 255
     noisy = truth + 25 / 255 * np.random.default_rng(0).standard_normal(truth.shape)

@@ -95,6 +95,7 @@ def test_the_prior_reaches_only_adjacent_slices_whatever_its_chunks(coupled, mon
     torch.testing.assert_close(part[int(coupled) :][:2], whole[1, 2:4], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["general", "phase", NonexpansiveINSIDEnet, GuidedPrior])
 @pytest.mark.parametrize(("shape", "sigma"), [((9, 13), 0.3), ((16, 16), 3.0)])
 def test_no_two_images_are_moved_apart(weights, shape, sigma):

@@ -127,6 +127,7 @@ def test_threads_batches_and_chunks_change_nothing(monkeypatch):
     assert_close(fdk_backprojection(geometry, grid, projections[1]), results[0][2])
 
 
+@pytest.mark.slow
 def test_sixteen_portable_lanes_follow_the_models_within_bounds(tmp_path):
     script = (
         "import sys, pytest, pnp_runtime.vectors as vectors; vectors.LANES = 16;"

@@ -75,12 +75,14 @@ def assert_dense(geometry, grid, volume, projections):
     assert_close(projector.adjoint(on_device(projections)), np.einsum("vrczyx,bvrc->bzyx", matrix, projections))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_pair_is_the_dense_model(kind, seed):
     assert_dense(*random_scan(kind, seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("shape", "rows", "columns"), [((130, 2, 3), 130, 5), ((2, 3, 35), 2, 70)])
 def test_programs_meet_without_seams(kind, shape, rows, columns, monkeypatch):

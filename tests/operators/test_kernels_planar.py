@@ -133,6 +133,7 @@ def test_parallel_beam_matches_astra():
     assert error(pnp.Absorption(geometry, pnp.Grid((1, *x.shape)))(x[None])[:, 0], expected) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["generic", "haswell"])
 def test_other_processors_agree_and_stay_in_bounds(other_processors, cpu):
     if cpu not in other_processors:

@@ -42,8 +42,8 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
         ("parallel", FBP | {"pre": "tv", "binning": 2}),
         pytest.param("parallel", {}, marks=pytest.mark.slow),
         ("parallel", TV | {"method": "pgd", "size": 20, "slices": "3:18"}),
-        ("parallel", {"depth": 1, "iterations": 3}),
-        ("fan", {"depth": 2, "iterations": 2, "slices": "5:12"}),
+        pytest.param("parallel", {"depth": 1, "iterations": 3}, marks=pytest.mark.slow),
+        pytest.param("fan", {"depth": 2, "iterations": 2, "slices": "5:12"}, marks=pytest.mark.slow),
         ("fan", FBP),
         ("fan", TV | {"depth": 3}),
         ("cone", FBP | {"post": "tv", "size": 70}),
@@ -69,6 +69,7 @@ def test_a_streamed_limited_angle_scan_equals_it_in_memory(monkeypatch, tmp_path
     assert_streams(scan, monkeypatch, tmp_path, beam="cone", center=23.5, iterations=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beam", "settings"), [("parallel", FBP), ("cone", FBP), ("cone", {"iterations": 3})])
 def test_a_streamed_grating_scan_equals_it_in_memory(beam, settings, monkeypatch, tmp_path):
     scan = pnp.simulate(pnp.Simulation(**GRATING, beam=beam, source_to_axis=300, source_to_detector=450)).scan
@@ -86,6 +87,7 @@ def test_a_range_of_slices_is_that_part_of_the_whole():
     assert_same(part.fbp_slice, run(rods(), **FBP).volume[7])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "beam", "settings"),
     [
@@ -154,6 +156,7 @@ class Landweber(Method):
 """
 
 
+@pytest.mark.slow
 def test_a_new_solver_is_one_file_and_one_registry_line(monkeypatch, tmp_path):
     with pytest.raises(ValueError, match="choose from admm, pgd, fbp"):
         run(rods(rows=4), method="landweber")

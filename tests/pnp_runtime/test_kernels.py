@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from pnp_runtime.kernels import aligned, kernel
 
@@ -20,6 +21,7 @@ print(outer(), len(outer.stats.cache_hits))
 """
 
 
+@pytest.mark.slow
 def test_compiling_is_announced_and_its_code_is_reused_until_an_inlined_file_changes(tmp_path):
     def run(value):
         inner = f"from pnp_runtime.kernels import inline\n@inline\ndef value():\n    return {value}\n"

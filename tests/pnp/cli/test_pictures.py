@@ -12,6 +12,7 @@ import pnp
 from pnp.files import write_scan
 
 
+@pytest.mark.slow
 def test_the_demo_ranks_the_methods(command):
     scores = [float(each) for each in re.findall(r"(\d+\.\d) +0\.\d{3}", command("demo"))]
     for fbp, denoised, solved in (scores[:3], scores[3:]):

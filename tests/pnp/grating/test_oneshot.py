@@ -36,6 +36,7 @@ def test_corrections_times_weights_are_the_gradient_of_the_poisson_likelihood():
         torch.testing.assert_close(factors[0] * factors[1], gradient, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_one_shot_is_within_2_db_of_five_steps_at_the_same_dose():
     stepped = simulated(scan="stepping", photons=1000)
     result, measurements = one_shot(simulated().scan)
@@ -47,6 +48,7 @@ def test_one_shot_is_within_2_db_of_five_steps_at_the_same_dose():
         assert level(volume, truth) == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{"advance": 0, "fringes": 21}, {"center_offset": 2.5, "drift": 0.2}])
 def test_the_pipeline_takes_fringes_or_an_advancing_grating(changes):
     result = simulated(**changes)
@@ -72,6 +74,7 @@ def test_what_one_exposure_cannot_give_is_refused():
         one_shot(simulated(scan="stepping", photons=1000).scan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backwards", [False, True])
 def test_the_pipeline_solves_once_on_the_chosen_grid_and_within_the_bound(backwards):
     result, seen = simulated(), []

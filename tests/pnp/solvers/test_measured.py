@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 from scipy.io import loadmat
 
 import pnp
 
 
+@pytest.mark.slow
 def test_a_twelfth_of_a_measured_fan_beam_scan(measured):
     sinogram = loadmat(measured / "htc2022" / "htc2022_ta_full.mat", simplify_cells=True)["CtDataFull"]["sinogram"]
     geometry = pnp.fan_beam(

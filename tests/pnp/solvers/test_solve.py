@@ -40,7 +40,9 @@ def distance(one, other):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize(("kind", "rows"), [("parallel", 1), ("fan", 2), ("cone", 6)])
+@pytest.mark.parametrize(
+    ("kind", "rows"), [("parallel", 1), ("fan", 2), pytest.param("cone", 6, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("phase", [False, True])
 def test_a_disc_has_its_coefficient_in_every_slice(solver, kind, rows, phase):
     A = operator(kind, 120, rows, phase)

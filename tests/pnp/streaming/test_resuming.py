@@ -59,6 +59,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(beam, sett
     np.testing.assert_array_equal(read_stack("out.h5").slices[:], expected.volume[:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beam", "settings"), [("cone", TV), ("parallel", {"iterations": 4, "method": "pgd"})])
 def test_a_coupled_solve_goes_on_from_its_checkpoint(beam, settings):
     scan, config, seen = rods(beam, 10, 24), pnp.Config(**settings, tolerance=0), []
@@ -71,6 +72,7 @@ def test_a_coupled_solve_goes_on_from_its_checkpoint(beam, settings):
     assert resumed.notes == expected.notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(10**6, 950_000), (10**6, 10**9), (10**9, 10**6)])
 def test_a_run_resumes_with_other_memory(before, after, monkeypatch):
     counts = rods().projections.copy()

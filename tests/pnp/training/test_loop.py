@@ -15,6 +15,7 @@ class Killed(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{"denoiser": "unet"}, {"denoiser": "insidenet-gated", "start": "paper"}])
 def test_a_resumed_run_equals_an_unbroken_one(more, tmp_path):
     settings, checkpoint = pnp.Training(**TINY | more), tmp_path / "run.checkpoint"
@@ -40,6 +41,7 @@ def test_it_stops_early_and_keeps_the_best():
     assert len(losses) < 20 and min(losses) == losses[-3]
 
 
+@pytest.mark.slow
 def test_a_prior_learns_inside_the_solver_and_leaves_the_denoiser_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(fixed_point, "SOLVES", 3)
     monkeypatch.setattr(fixed_point, "VALIDATION_PROBLEMS", 4)

@@ -77,7 +77,7 @@ def stretch() -> None:
 def _as_prior(network: pnp.Denoiser, guide: torch.Tensor, level: float) -> Callable[[torch.Tensor], torch.Tensor]:
     """What a solver applies to each image in one iteration, once this guide of one slice has fixed it."""
     prior, sigma = network.as_prior(), torch.full((1, 1, 1), float(level))
-    fixed = prior.traits(guide, *sigma * torch.randn(2, *guide.shape), sigma, torch.zeros(1, 1, 3), False)
+    fixed = prior.features(guide, *sigma * torch.randn(2, *guide.shape), sigma, torch.zeros(1, 1, 3), False)
     denoise = prior.denoiser(1.0, False)
     return lambda images: torch.cat([denoise(image[None], sigma, guide, *fixed) for image in images])
 

@@ -21,7 +21,7 @@ class Guided(Protocol):
     def averagedness(self, coupled: bool) -> float:
         """Of `denoiser`, while all but the volume stays the same."""
 
-    def traits(
+    def features(
         self,
         guide: torch.Tensor,
         gradient: torch.Tensor,
@@ -36,7 +36,7 @@ class Guided(Protocol):
         """
 
     def denoiser(self, strength: float, coupled: bool) -> Callable[..., torch.Tensor]:
-        """A function of the volume, sigma, the guide and the traits."""
+        """A function of the volume, sigma, the guide and the features."""
 
 
 class Denoiser(torch.nn.Module, ABC):

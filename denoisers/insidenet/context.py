@@ -11,16 +11,16 @@ from torch import nn
 from denoisers.insidenet.patches import STRIDE
 
 WINDOW = 4  # pixels across a filter; 3 x 3 windows at stride 2 cover a patch
-BANDS, TRAITS, FACTS = 12, 8, 4  # filters for each image; outputs for each patch; inputs for each slice
+BANDS, FEATURES, FACTS = 12, 8, 4  # filters for each image; outputs for each patch; inputs for each slice
 NOISE = 2  # which image is the sample of the noise
 LOG_SCALE = 0.3
 
 
 class Context(nn.Module):
-    """From the local energy in bands of some images to the logarithms of each patch's traits.
+    """From the local energy in bands of some images to the logarithms of each patch's features.
 
     The images are a guide, the data term's gradient there, a sample of the gradient's noise, and any more. `limits`
-    has for each, in sigmas, the least and the most that a band counts, so that the traits are bounded on any scan.
+    has for each, in sigmas, the least and the most that a band counts, so that the features are bounded on any scan.
     Hidden values go down the scales and back up, so that a patch knows the texture some 50 pixels around it.
     """
 
@@ -34,10 +34,10 @@ class Context(nn.Module):
         self.up = nn.ModuleList(nn.Linear(width, width) for _ in range(scales))
         self.from_finer = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(scales - 1))
         self.from_coarser = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(scales - 1))
-        self.out = nn.ModuleList(nn.Linear(width, TRAITS) for _ in range(scales))
-        self.direct = nn.Parameter(torch.zeros(scales, inputs, TRAITS))
+        self.out = nn.ModuleList(nn.Linear(width, FEATURES) for _ in range(scales))
+        self.direct = nn.Parameter(torch.zeros(scales, inputs, FEATURES))
         self.from_facts = nn.Parameter(torch.zeros(scales, FACTS, width))
-        self.from_neighbours = nn.Parameter(torch.zeros(scales, TRAITS + 1, width))
+        self.from_neighbours = nn.Parameter(torch.zeros(scales, FEATURES + 1, width))
         if len(limits) > NOISE:  # training starts with energies relative to the noise, and thresholds in step with it
             self.direct.data[:, NOISE * BANDS :][:, :BANDS] = -0.5 / (LOG_SCALE * BANDS)
             self.direct.data[..., 0] *= 2
@@ -48,13 +48,13 @@ class Context(nn.Module):
     def forward(
         self, pyramids: list[list[torch.Tensor]], facts: torch.Tensor, neighbours: Sequence[torch.Tensor] = ()
     ) -> list[torch.Tensor]:
-        """For each scale, (image, patch row, patch column, trait).
+        """For each scale, (image, patch row, patch column, feature).
 
         `pyramids` holds each image's padded scales, in sigmas; `facts` is (image, 1, 1, fact); `neighbours` says for
         each scale and patch how it is coupled to the adjacent slices.
         """
         hidden: list[torch.Tensor] = []
-        traits = []
+        features = []
         for scale, images in enumerate(zip(*pyramids[: len(self.limits)], strict=True)):
             energies = torch.cat([self._energies(scale, *each) for each in enumerate(images)], 3)
             values = self.down[scale](energies).add_(facts @ self.from_facts[scale])
@@ -63,16 +63,16 @@ class Context(nn.Module):
             if hidden:
                 values += self.from_finer[scale - 1](_pooled(hidden[-1], 2))[:, : values.shape[1], : values.shape[2]]
             hidden.append(values.relu_())
-            traits.append(energies @ self.direct[scale])
+            features.append(energies @ self.direct[scale])
         coarser = None
         for scale in reversed(range(len(hidden))):
             values = self.up[scale](hidden.pop())
             if coarser is not None:
                 values += _enlarged(coarser, 2, values.shape)
-            traits[scale] = (traits[scale] + self.out[scale](values := values.relu_())).clamp(-12, 12)
+            features[scale] = (features[scale] + self.out[scale](values := values.relu_())).clamp(-12, 12)
             if scale:
                 coarser = self.from_coarser[scale - 1](_blurred(values, 5) if scale > 1 else values)
-        return traits
+        return features
 
     def _energies(self, scale: int, index: int, padded: torch.Tensor) -> torch.Tensor:
         # A matrix product, since a convolution on CUDA would round the image's level to TF32.

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numba import njit
 
-from denoisers.insidenet.context import TRAITS
+from denoisers.insidenet.context import FEATURES
 from denoisers.insidenet.layers import Layers
 from denoisers.insidenet.patches import SIZE
 from pnp_runtime.kernels import cached
@@ -20,7 +20,7 @@ from pnp_runtime.vectors import LANES, element, fma, load, maximum, minimum, rei
 PIXELS = SIZE**2
 BLOCK = 3 * LANES
 STATE = PIXELS * BLOCK
-KINDS = TRAITS * BLOCK
+KINDS = FEATURES * BLOCK
 PITCH = BLOCK + LANES
 BAND = 4  # patch rows in a task; bands two apart share no pixel
 
@@ -30,13 +30,13 @@ def removed(
     padded: torch.Tensor,
     offsets: torch.Tensor,
     guide: torch.Tensor | None,
-    traits: torch.Tensor | None,
+    features: torch.Tensor | None,
     rows: torch.Tensor,
     columns: torch.Tensor,
 ) -> torch.Tensor:
     """See `layers.removed`; the result still has its margins."""
     result = torch.zeros_like(padded)
-    optional = zip((*layers[1:], guide, traits), (2, 3, 4, 3, 4), strict=True)  # with its number of axes
+    optional = zip((*layers[1:], guide, features), (2, 3, 4, 3, 4), strict=True)  # with its number of axes
     given = (layers.matrices, *(torch.empty([0] * axes) if each is None else each for each, axes in optional))
     arrays = [each.detach().numpy() for each in (*given, padded, offsets, rows, columns, result)]
     for first in (0, BAND):
@@ -99,7 +99,7 @@ def _gather(image: Any, row: int, first: int, count: int, window: Any, centred: 
 @cached
 @njit(nogil=True)
 def _through_layers(
-    matrices: Any, steepness: Any, guiding: Any, mixing: Any, centred: Any, guide: Any, traits: Any, result: Any
+    matrices: Any, steepness: Any, guiding: Any, mixing: Any, centred: Any, guide: Any, features: Any, result: Any
 ) -> None:
     state, trusts, doubts = scratch(STATE, np.float32), scratch(STATE, np.float32), scratch(STATE, np.float32)
     _multiply(matrices, 0, PIXELS, centred, result)
@@ -109,10 +109,10 @@ def _through_layers(
                 store(state, at, _gate(load(result, at), element(steepness, layer * PIXELS + at // BLOCK)))
         elif len(guiding):
             _multiply(guiding, layer, PIXELS, guide, state)
-            _multiply(mixing, 2 * layer, TRAITS, traits, trusts)
-            _multiply(mixing, 2 * layer + 1, TRAITS, traits, doubts)
+            _multiply(mixing, 2 * layer, FEATURES, features, trusts)
+            _multiply(mixing, 2 * layer + 1, FEATURES, features, doubts)
             for at in range(0, STATE, LANES):
-                trust = fma(abs(load(state, at)), load(traits, at % BLOCK), load(trusts, at))
+                trust = fma(abs(load(state, at)), load(features, at % BLOCK), load(trusts, at))
                 value = load(result, at) * trust
                 store(state, at, (value - minimum(maximum(value, -1), 1)) / (trust + load(doubts, at)))
         else:
@@ -125,7 +125,7 @@ def _through_layers(
 @cached
 @njit(nogil=True)
 def _band(
-    image: int, start: int, matrices: Any, steepness: Any, guiding: Any, mixing: Any, guide: Any, traits: Any,
+    image: int, start: int, matrices: Any, steepness: Any, guiding: Any, mixing: Any, guide: Any, features: Any,
     padded: Any, offsets: Any, rows: Any, columns: Any, out: Any,
 ) -> None:  # fmt: skip
     centred, leading, kept = scratch(STATE, np.float32), scratch(STATE, np.float32), scratch(STATE, np.float32)
@@ -140,8 +140,8 @@ def _band(
             if len(guiding):
                 _gather(guide[image], row, first, count, window, leading)
                 for x in range(BLOCK):
-                    for trait in range(TRAITS):
-                        kinds[trait * BLOCK + x] = traits[image, row, first + min(x, count - 1), trait]
+                    for feature in range(FEATURES):
+                        kinds[feature * BLOCK + x] = features[image, row, first + min(x, count - 1), feature]
             _through_layers(matrices, steepness, guiding, mixing, centred, leading, kinds, kept)
 
             for x in range(BLOCK):

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from denoisers.insidenet.context import TRAITS
+from denoisers.insidenet.context import FEATURES
 from denoisers.insidenet.layers import Layers
 
 BLOCK, WARPS, STAGES = 128, 8, 2
@@ -15,7 +15,7 @@ def removed(
     padded: torch.Tensor,
     offsets: torch.Tensor,
     guide: torch.Tensor | None,
-    traits: torch.Tensor | None,
+    features: torch.Tensor | None,
     rows: torch.Tensor,
     columns: torch.Tensor,
 ) -> torch.Tensor:
@@ -23,9 +23,21 @@ def removed(
     result = torch.zeros_like(padded)
     with torch.cuda.device_of(padded):
         _removed[(triton.cdiv(offsets.numel(), BLOCK),)](
-            *(*layers, padded, guide, traits, offsets, rows, columns, result, offsets.numel(), len(rows), len(columns)),
+            *(
+                *layers,
+                padded,
+                guide,
+                features,
+                offsets,
+                rows,
+                columns,
+                result,
+                offsets.numel(),
+                len(rows),
+                len(columns),
+            ),
             LAYERS=len(layers.matrices) - 1,
-            TRAITS=TRAITS,
+            FEATURES=FEATURES,
             BLOCK=BLOCK,
             num_warps=WARPS,
             num_stages=STAGES if guide is None else 1,  # two would need more shared memory than most cards have
@@ -41,8 +53,8 @@ def _centred(padded, corner, place):  # type: ignore[no-untyped-def]
 
 @triton.jit(do_not_specialize=["total", "height", "width"])
 def _removed(  # type: ignore[no-untyped-def]
-    matrices, steepness, guiding, mixing, padded, guide, traits, offsets, rows, columns, result, total, height, width,
-    LAYERS: tl.constexpr, TRAITS: tl.constexpr, BLOCK: tl.constexpr,
+    matrices, steepness, guiding, mixing, padded, guide, features, offsets, rows, columns, result, total, height, width,
+    LAYERS: tl.constexpr, FEATURES: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     patch = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = patch < total
@@ -53,10 +65,12 @@ def _removed(  # type: ignore[no-untyped-def]
     corner = (image * (2 * height + 6) + 2 * row) * pitch + 2 * column
     place = corner[:, None] + (pixel // 8 * pitch + pixel % 8)[None, :]
     if guiding is not None:
-        leading = _centred(guide, corner, place) * tl.load(traits + patch * TRAITS)[:, None]
-        trait = tl.arange(0, 16)  # the shortest axis that a product may have
-        kinds = tl.load(traits + patch[:, None] * TRAITS + trait[None, :], mask=trait[None, :] < TRAITS, other=0.0)
-        mixes = mixing + (trait % TRAITS)[:, None] * 64 + pixel[None, :]
+        leading = _centred(guide, corner, place) * tl.load(features + patch * FEATURES)[:, None]
+        feature = tl.arange(0, 16)  # the shortest axis that a product may have
+        kinds = tl.load(
+            features + patch[:, None] * FEATURES + feature[None, :], mask=feature[None, :] < FEATURES, other=0.0
+        )
+        mixes = mixing + (feature % FEATURES)[:, None] * 64 + pixel[None, :]
 
     # Three TF32 products give float32 accuracy on the tensor cores.
     entries = pixel[:, None] * 64 + pixel[None, :]
@@ -66,10 +80,12 @@ def _removed(  # type: ignore[no-untyped-def]
             values *= tl.sigmoid(tl.load(steepness + layer * 64 + pixel)[None, :] * (tl.abs(values) - 1))
         elif guiding is not None:
             strength = tl.dot(leading, tl.load(guiding + layer * 4096 + entries), input_precision="tf32x3")
-            trust = tl.dot(kinds, tl.load(mixes + 2 * layer * TRAITS * 64), tl.abs(strength), input_precision="tf32x3")
+            trust = tl.dot(
+                kinds, tl.load(mixes + 2 * layer * FEATURES * 64), tl.abs(strength), input_precision="tf32x3"
+            )
             values *= trust
             values -= tl.minimum(tl.maximum(values, -1.0), 1.0)
-            values /= tl.dot(kinds, tl.load(mixes + (2 * layer + 1) * TRAITS * 64), trust, input_precision="tf32x3")
+            values /= tl.dot(kinds, tl.load(mixes + (2 * layer + 1) * FEATURES * 64), trust, input_precision="tf32x3")
         else:
             values -= tl.minimum(tl.maximum(values, -1.0), 1.0)
         values = tl.dot(values, tl.load(matrices + (layer + 1) * 4096 + entries), input_precision="tf32x3")

@@ -25,7 +25,7 @@ class Layers(NamedTuple):
     matrices: torch.Tensor  # (layer + 1, 64, 64)
     steepness: torch.Tensor | None = None  # (layer, 64), of the sigmoid gate
     guiding: torch.Tensor | None = None  # (layer, 64, 64), for the guide's patch: see `shrunk_coefficients`
-    mixing: torch.Tensor | None = None  # (layer, 2, trait, 64), for the patch's traits; set along with `guiding`
+    mixing: torch.Tensor | None = None  # (layer, 2, feature, 64), for the patch's features; set along with `guiding`
 
     def to(self, device: torch.device) -> "Layers":
         return Layers(*(each if each is None else each.to(device) for each in self))  # type: ignore[arg-type]
@@ -38,7 +38,7 @@ class Level(NamedTuple):
     padded: torch.Tensor
     offsets: torch.Tensor  # (image, patch row, patch column): what the coarser scales take out of each patch's mean
     guide: torch.Tensor | None = None  # padded; for layers with `guiding`
-    traits: torch.Tensor | None = None  # (image, patch row, patch column, trait), positive; likewise
+    features: torch.Tensor | None = None  # (image, patch row, patch column, feature), positive; likewise
 
     @staticmethod
     def of(images: torch.Tensor) -> "Level":
@@ -106,15 +106,15 @@ def removed_fused(layers: Layers, level: Level) -> torch.Tensor:
 def shrunk_coefficients(layers: Layers, centred: torch.Tensor, level: Level) -> Iterator[torch.Tensor]:
     """Each layer's coefficients after its shrinkage, for patches of zero mean."""
     values = guide = centred
-    if level.guide is not None and level.traits is not None:
-        guide = _centred(level.guide) * level.traits[..., :1]
+    if level.guide is not None and level.features is not None:
+        guide = _centred(level.guide) * level.features[..., :1]
     for index, matrix in enumerate(layers.matrices[:-1]):
         values = values @ matrix
         if layers.steepness is not None:
             values = values * torch.sigmoid(layers.steepness[index] * (values.abs() - 1))
-        elif layers.guiding is not None and layers.mixing is not None and level.traits is not None:
+        elif layers.guiding is not None and layers.mixing is not None and level.features is not None:
             # A threshold of 1 / trust, and beyond it a slope of trust / (trust + doubt).
-            trust, doubt = (level.traits @ each for each in layers.mixing[index])
+            trust, doubt = (level.features @ each for each in layers.mixing[index])
             trust = trust + (guide @ layers.guiding[index]).abs()
             values = F.softshrink(values * trust, 1.0) / (trust + doubt)
         else:

@@ -35,7 +35,7 @@ def with_prior(tensors: Tensors) -> Tensors:
     with torch.random.fork_rng(devices=[]):
         blank = GuidedPrior(WITHOUT_NOISE if has_prior else OF_DENOISER).within.state_dict(prefix="prior.within.")
     general = read_tensors(SHIPPED / "insidenet-general.safetensors")[0]
-    converted = {key: torch.zeros_like(value) for key, value in blank.items()}  # such a context gives traits of 1
+    converted = {key: torch.zeros_like(value) for key, value in blank.items()}  # such a context gives features of 1
     converted |= {key: value for key, value in general.items() if key.startswith("prior.between.")}
     shape = converted["prior.within.log_guiding"].shape
     known = {key: torch.tensor(each).log()[:, None, None].expand(4, *shape[1:]) for key, each in DEFAULTS.items()}

@@ -1,6 +1,6 @@
 """INSIDEnet as a solver's prior: few layers, whose shrinkage is set for each patch before the iterations start.
 
-It first shrinks the differences between adjacent slices, and then each slice itself. For fixed traits both maps are
+It first shrinks the differences between adjacent slices, and then each slice itself. For fixed features both maps are
 averaged, whatever the weights; docs/insidenet.md has the proof.
 """
 
@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from denoisers.insidenet import patches
-from denoisers.insidenet.context import TRAITS, Context
+from denoisers.insidenet.context import FEATURES, Context
 from denoisers.insidenet.layers import Layers, Level, in_chunks, stages_for
 from denoisers.insidenet.transforms import BASES, bounded_exp, folded, orthogonal
 
@@ -42,7 +42,7 @@ class Shrinkage(nn.Module):
         self.generators = nn.Parameter(0.012 * torch.randn(*shape, shape[-1]))
         self.log_guiding = nn.Parameter(torch.ones(shape) + 1.5 * coarser)
         first = torch.tensor([-1.6, -3.0])[:, None, None] + 1.2 * coarser[..., None, None]
-        self.log_mixing = nn.Parameter(first + 0.5 * torch.randn(*shape[:2], 2, TRAITS, shape[-1]))
+        self.log_mixing = nn.Parameter(first + 0.5 * torch.randn(*shape[:2], 2, FEATURES, shape[-1]))
         self.context = Context(layout.scales, layout.limits, layout.width)
 
     def layers(self, strength: float = 1.0) -> list[Layers]:
@@ -54,7 +54,7 @@ class Shrinkage(nn.Module):
         matrices = folded(transforms, torch.ones_like(self.log_guiding))
         return [Layers(each, None, *more) for each, *more in zip(matrices, guiding, mixing, strict=True)]
 
-    def log_traits(
+    def log_features(
         self, images: Sequence[torch.Tensor], facts: torch.Tensor, neighbours: Sequence[torch.Tensor] = ()
     ) -> list[torch.Tensor]:
         return self.context([self._padded(each) for each in images], facts, neighbours)
@@ -65,19 +65,19 @@ class Shrinkage(nn.Module):
         images: torch.Tensor,
         sigma: torch.Tensor,
         guide: torch.Tensor,
-        *traits: torch.Tensor,
+        *features: torch.Tensor,
     ) -> torch.Tensor:
         """What the layers take out of (image, y, x)."""
-        levels = zip(Level.pyramid(images / sigma, len(layers)), self._padded(guide / sigma), traits, strict=True)
-        guided = [level._replace(guide=leading, traits=kinds) for level, leading, kinds in levels]
-        return sigma * Level.nested(guided, stages_for(layers, images, guide, *traits), self.layout.gain)
+        levels = zip(Level.pyramid(images / sigma, len(layers)), self._padded(guide / sigma), features, strict=True)
+        guided = [level._replace(guide=leading, features=kinds) for level, leading, kinds in levels]
+        return sigma * Level.nested(guided, stages_for(layers, images, guide, *features), self.layout.gain)
 
     def _padded(self, images: torch.Tensor) -> list[torch.Tensor]:
         return [level.padded for level in Level.pyramid(images, self.layout.scales)]
 
 
 class GuidedPrior(nn.Module):
-    """See `denoisers.base.Guided`. A pair of slices has its traits at the place of the first."""
+    """See `denoisers.base.Guided`. A pair of slices has its features at the place of the first."""
 
     def __init__(self, layout: Layout = WITHIN) -> None:
         super().__init__()
@@ -88,7 +88,7 @@ class GuidedPrior(nn.Module):
         count = len(self.within.layout.bases) + coupled * len(self.between.layout.bases)
         return count / (count + 1)
 
-    def traits(
+    def features(
         self,
         guide: torch.Tensor,
         gradient: torch.Tensor,
@@ -112,7 +112,7 @@ class GuidedPrior(nn.Module):
         within, between = (partial(each.removed, each.layers(strength)) for each in (self.within, self.between))
 
         def denoise(
-            volume: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor, *traits: torch.Tensor
+            volume: torch.Tensor, sigma: torch.Tensor, guide: torch.Tensor, *features: torch.Tensor
         ) -> torch.Tensor:
             scales = min(self.within.layout.scales, min(volume.shape[-2:]).bit_length())
             if coupled and volume.shape[-3] > 1:
@@ -121,10 +121,10 @@ class GuidedPrior(nn.Module):
                     (sigma + _following(sigma))[..., :-1, :, :] / 2,
                     guide.diff(dim=-3) / 2,
                 )
-                kinds = (each[..., :-1, :, :, :].flatten(0, -4) for each in traits[scales:])
+                kinds = (each[..., :-1, :, :, :].flatten(0, -4) for each in features[scales:])
                 removed = in_chunks(between, *map(_stack, halves), *kinds).reshape(halves[0].shape)
                 volume = volume.add(F.pad(removed, (0, 0, 0, 0, 1, 1)).diff(dim=-3), alpha=0.5)
-            kinds = (each.flatten(0, -4) for each in traits[:scales])
+            kinds = (each.flatten(0, -4) for each in features[:scales])
             return volume - in_chunks(within, *map(_stack, (volume, sigma, guide)), *kinds).reshape(volume.shape)
 
         return denoise
@@ -133,11 +133,11 @@ class GuidedPrior(nn.Module):
         (*first, sigma), (*second, other_sigma, facts) = both[:4], both[4:]
         twice = sigma + other_sigma
         images = [(b - a) / twice for a, b in zip(first, second, strict=True)] + [(first[0] + second[0]) / twice]
-        return self.between.log_traits(images, facts[:, None])
+        return self.between.log_features(images, facts[:, None])
 
     def _of_slices(self, *given: torch.Tensor) -> list[torch.Tensor]:
         *images, sigma, facts = given[:5]
-        return self.within.log_traits([each / sigma for each in images], facts, given[5:])
+        return self.within.log_features([each / sigma for each in images], facts, given[5:])
 
 
 def _stack(volumes: torch.Tensor) -> torch.Tensor:
@@ -149,7 +149,7 @@ def _following(volumes: torch.Tensor) -> torch.Tensor:
     return torch.cat([volumes[..., 1:, :, :], volumes[..., -1:, :, :]], -3)
 
 
-def _of_both_sides(log_traits: torch.Tensor) -> torch.Tensor:
-    """For each slice, the sum over the pairs that it is in, of their traits and of a 1."""
-    pairs = F.pad(F.pad(0.2 * log_traits[..., :-1, :, :, :], (0, 1), value=0.5), (0, 0, 0, 0, 0, 0, 1, 1))
+def _of_both_sides(log_features: torch.Tensor) -> torch.Tensor:
+    """For each slice, the sum over the pairs that it is in, of their features and of a 1."""
+    pairs = F.pad(F.pad(0.2 * log_features[..., :-1, :, :, :], (0, 1), value=0.5), (0, 0, 0, 0, 0, 0, 1, 1))
     return pairs[..., 1:, :, :, :] + pairs[..., :-1, :, :, :]

@@ -1,6 +1,5 @@
 """Scans with one exposure a view. No sinogram can be retrieved, so both volumes are fitted to the counts."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,13 +19,13 @@ from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.slab import Slab
 from pnp.preprocess.steps.binning import bin_slab
 from pnp.scan import Measurements, Scan
+from pnp.solvers.prior import is_coupled
 from pnp.solvers.public import PriorLike
-from pnp.solvers.solve import Result, Settings, solve
+from pnp.solvers.solve import Callback, Result, Settings, solve
 
 SIGNALS = ("absorption", "phase")
 MEMORY = 160  # bytes for each sample, beyond those of a solve for one signal
 DIVERGED = Finding("diverged", "The joint fit diverged, so its sinograms are doubtful.")
-Callback = Callable[[Result], object]
 
 
 class Fit(NamedTuple):
@@ -70,7 +69,7 @@ def fit_exposures(
     slab, geometry = preprocessor.run(rows), region.geometry.select(rows=slice(rows.start, rows.stop))
     exposures = Exposures(**{name: torch.from_numpy(each).to(device) for name, each in slab.arrays.items()})
     sensitivity = of["phase"].sensitivity or 1
-    coupled = config.depth > 1 and denoiser.as_prior() is not None
+    coupled = is_coupled(denoiser, config.depth)
     problem = joint_fit(exposures, geometry, grid, sensitivity, coupled)
     absorption = problem.sinograms(problem.start)[0].cpu().numpy()
     if phase_sign(preprocessor, absorption, problem.factor) < 0:  # a bound needs the right sign

@@ -17,10 +17,10 @@ from pnp.config.method import ResourceOptions
 from pnp.files.frames import LazyFrames
 from pnp.files.volumes import Header
 from pnp.pipeline import run
-from pnp.pipeline.job import Callback, Job
+from pnp.pipeline.job import Job
 from pnp.pipeline.report import Report
 from pnp.scan import Scan
-from pnp.solvers.solve import Iteration
+from pnp.solvers.solve import Callback, Iteration
 from pnp.streaming.disk import DiskArray
 from pnp.streaming.executor import Executor, Progress
 from pnp.streaming.workers import workers

@@ -1,6 +1,5 @@
 """What all the tasks of a run share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -16,11 +15,10 @@ from pnp.pipeline import signal
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.region import Region
 from pnp.scan import Scan
-from pnp.solvers.solve import Result
+from pnp.solvers.prior import is_coupled
+from pnp.solvers.solve import Callback
 from pnp.streaming.denoising import SMALLEST
 from pnp.streaming.disk import DiskArray
-
-Callback = Callable[[Result], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +67,7 @@ class Job:
     @property
     def coupled(self) -> bool:
         """Whether the prior sees adjacent slices together."""
-        return self.prior is not None and self.config.depth > 1 and self.prior.as_prior() is not None
+        return self.prior is not None and is_coupled(self.prior, self.config.depth)
 
     @property
     def spills(self) -> bool:

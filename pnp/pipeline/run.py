@@ -12,11 +12,12 @@ from denoisers.noise2inverse import Noise2Inverse
 from pnp.config import Config
 from pnp.pipeline import costs, signal, tasks
 from pnp.pipeline.cover import cone_cover, planar_cover, solved_grid
-from pnp.pipeline.job import Callback, Job
+from pnp.pipeline.job import Job
 from pnp.pipeline.methods import scratch_bytes, solved
 from pnp.pipeline.report import Report
 from pnp.scan import Scan
 from pnp.selfsupervised.slices import fit_post, training_slices
+from pnp.solvers.solve import Callback
 from pnp.streaming import memory
 from pnp.streaming.denoising import largest_tile
 from pnp.streaming.executor import Executor

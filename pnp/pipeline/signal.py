@@ -7,12 +7,12 @@ import torch
 from denoisers.base import Denoiser
 from pnp import files
 from pnp.config import Config
-from pnp.grating.oneshot import SIGNALS, Callback, fit_exposures
+from pnp.grating.oneshot import SIGNALS, fit_exposures
 from pnp.preprocess import fitting
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.steps.denoising import pre_denoiser
 from pnp.scan import Measurements, Scan
-from pnp.solvers.solve import Result
+from pnp.solvers.solve import Callback, Result
 
 
 def plan(scan: Scan, config: Config) -> Preprocessor:

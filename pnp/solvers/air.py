@@ -1,4 +1,4 @@
-"""Where a scan shows air. Beside a missing wedge of views, that says more than any denoiser can."""
+"""Where a scan shows air. Where views are missing, that says more than any denoiser can."""
 
 import torch
 from torch.nn.functional import pad

@@ -49,14 +49,19 @@ def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: f
         shares = (problem.noise / sigma).clamp(0.03, 30), (gathered(slice_rms, guide) / sigma).clamp(0.3, 300) / 10
         known = (torch.full_like(sigma, each) for each in (first, math.log(max(problem.density, 0.05))))
         facts = torch.cat([*known, *(0.5 * each.log() for each in shares)], -1)
-        traits = run(partial(guided.traits, coupled=coupled), guide, gradient, noise, sigma, facts)
+        features = run(partial(guided.features, coupled=coupled), guide, gradient, noise, sigma, facts)
         shrink = guided.denoiser(strength, coupled)
-        denoise = lambda point: run(shrink, point, sigma, guide, *traits)  # noqa: E731
+        denoise = lambda point: run(shrink, point, sigma, guide, *features)  # noqa: E731
         prior = Prior(denoise, strength * sigma, guided.averagedness(coupled), guided.broad_stiffness)
     if (air := problem.air) is not None:
         pull = partial(blockwise, lambda air, each: each - AIR_PULL * each * air, air)
         prior = prior.followed_by(pull, AIR_PULL / 2)
     return prior.followed_by(clamped, 1 / 2) if nonnegative else prior
+
+
+def is_coupled(denoiser: Denoiser, depth: int) -> bool:
+    """Whether the prior sees adjacent slices together. Only a guided one can."""
+    return depth > 1 and denoiser.as_prior() is not None
 
 
 def clamped(estimate: Large) -> Large:

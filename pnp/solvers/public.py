@@ -8,8 +8,9 @@ import torch
 
 from denoisers.registry import as_denoiser
 from operators.interop import as_operator, in_view_order
+from pnp.solvers.prior import is_coupled
 from pnp.solvers.setup import least_squares
-from pnp.solvers.solve import Result, Settings, solve
+from pnp.solvers.solve import Callback, Result, Settings, solve
 from pnp_runtime.arrays import like
 
 PriorLike = str | Callable[..., Any]
@@ -24,7 +25,7 @@ class Keywords(TypedDict, total=False):
     tolerance: float | None  # of the relative fixed-point residual; by default, a residual far below the noise
     restore: bool | None  # put back what the prior removed and the data prove; by default, for `insidenet`
     start: Any  # a first volume for the iterations
-    callback: Callable[[Result], object] | None  # called after each iteration; returning True stops the solve
+    callback: Callback | None  # called after each iteration; returning True stops the solve
 
 
 def admm(
@@ -59,7 +60,7 @@ def _solve(
     weights: Any,
     depth: int = 1,
     start: Any = None,
-    callback: Callable[[Result], object] | None = None,
+    callback: Callback | None = None,
     **more: Any,
 ) -> Result:
     def converted(result: Result) -> Result:
@@ -72,7 +73,7 @@ def _solve(
     with torch.set_grad_enabled(torch.is_grad_enabled() and getattr(y, "requires_grad", False)):
         values = operator.as_projections(in_view_order(A, y))
         weights = None if weights is None else in_view_order(A, weights)
-        problem = least_squares(operator, values, weights, coupled=depth > 1 and denoiser.as_prior() is not None)
+        problem = least_squares(operator, values, weights, coupled=is_coupled(denoiser, depth))
         if start is not None:
             given, start = operator.as_volumes(start).to(values.device), problem.start.clone()
             if not given.isfinite().all():

@@ -46,6 +46,9 @@ class Result:
     history: list[Iteration] = field(default_factory=list)
 
 
+Callback = Callable[[Result], object]
+
+
 @dataclass(frozen=True)
 class Settings:
     """See `pnp.admm`."""
@@ -81,7 +84,7 @@ def solve(
     problem: Problem,
     denoiser: Denoiser,
     settings: Settings,
-    callback: Callable[[Result], object] | None = None,
+    callback: Callback | None = None,
     checkpoint: Callable[[Saved], Saved] | None = None,
     resume: Saved | None = None,
     start: Large | None = None,
@@ -99,15 +102,15 @@ def solve(
         stage, history = refilled(stage, resume, "stage"), [Iteration(*each) for each in resume["history"]]
     while True:
         evidence = problem.evidence(stage.guide)
-        unsettled = is_unsettled(stage, misfit := evidence.misfit)
-        last = not unsettled.any()
+        improving = needs_guide(stage, misfit := evidence.misfit)
+        last = not improving.any()
         strength = kind.strength * settings.strength if last else 1.0
         prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.nonnegative)
         if last:  # the proof needs a uniform penalty
             prior = replace(prior, broad_stiffness=1.0)
         method = kind(evidence.problem, prior, **settings.options) if last else ADMM(evidence.problem, prior)
         first = (start, method.problem.gradient(start)) if last and start is not None else evidence[1:3]
-        run = begun(method, *first, unsettled | last)
+        run = begun(method, *first, improving | last)
         del evidence, first
         if resume is not None:
             run, resume = refilled(run, resume), None
@@ -135,7 +138,7 @@ def solve(
                         break
         if last:
             break
-        stage = Stage(run.kept, torch.where(unsettled, misfit, stage.misfit_before), applications, stage.number + 1)
+        stage = Stage(run.kept, torch.where(improving, misfit, stage.misfit_before), applications, stage.number + 1)
         del run, prior
 
     estimate = run.kept
@@ -153,9 +156,9 @@ def first_stage(problem: Problem) -> Stage:
     return Stage(guide, torch.full_like(problem.rms(guide), torch.inf), problem.applications)
 
 
-def is_unsettled(stage: Stage, misfit: torch.Tensor) -> torch.Tensor:
+def needs_guide(stage: Stage, misfit: torch.Tensor) -> torch.Tensor:
     """The problems for which another guide is made, given the present one's misfit."""
-    return (misfit < tuning.SETTLED * stage.misfit_before) & (stage.number < tuning.MOST_GUIDES)
+    return (misfit < tuning.IMPROVED * stage.misfit_before) & (stage.number < tuning.MOST_GUIDES)
 
 
 def solver_memory(voxels: int, samples: int, denoiser: Denoiser, area: int = 2**22) -> int:

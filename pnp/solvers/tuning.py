@@ -12,16 +12,16 @@ MISSING_MASS = 0.03  # the share of the projections' sum that FBP leaves out if 
 
 WEDGE = 20  # degrees: a gap between the views that makes a scan one of limited angle
 DENSE = 0.7  # views for each voxel across the grid, from which on a scan counts as fully sampled
-SPARSE = 0.5  # of those, below which a circulant is a poor model of the Hessian
+SPARSE = 0.5  # of those, below which the gaps between views hide patterns, as a missing wedge does
 # A denoiser without a guide can't tell edges from streaks, and with few views smoothing costs more. So its sigma is
 # multiplied by the scan's share of a fully sampled one's views, to this power.
 UNGUIDED, UNGUIDED_POWER = 1.15, 0.6
-AIR_PULL = 0.5  # the share of a value that the prior takes off where a limited-angle scan shows air
+AIR_PULL = 0.5  # the share of a value that the prior takes off where a sparse or limited-angle scan shows air
 
 # The guide's misfit, and with it sigma, falls from stage to stage until noise is all that is left.
 # Each further stage lets the guide's own noise vouch for itself once more, so they end as soon as that happens.
 MOST_GUIDES = 4
-SETTLED = 0.8  # of the last stage's misfit
+IMPROVED = 0.8  # of the last stage's misfit
 GUIDE_ITERATIONS = 20  # at most, in a stage that only makes a guide
 SIGMA_ITERATIONS = 4  # the same, if the denoiser takes no guide and the stage only measures sigma
 GUIDE_CLOSE, CLOSE = 0.06, 0.02  # in sigmas: the residual at which a stage ends

@@ -17,7 +17,7 @@ from pnp.solvers.admm import ADMM
 from pnp.solvers.prior import fixed_prior
 from pnp.solvers.run import advanced, begun, flattened, refilled
 from pnp.solvers.setup import least_squares
-from pnp.solvers.solve import Settings, Stage, first_stage, is_unsettled, solve
+from pnp.solvers.solve import Settings, Stage, first_stage, needs_guide, solve
 from pnp.training.losses import trust_loss
 from pnp.training.problems import Exercise, random_exercise
 from pnp.training.textures import chance, log_uniform
@@ -62,7 +62,7 @@ def _losses(network: Denoiser, exercise: Exercise) -> Iterator[torch.Tensor]:
     while not last:
         with torch.no_grad():
             evidence = problem.evidence(stage.guide)
-            last = not is_unsettled(stage, misfit := evidence.misfit).any()
+            last = not needs_guide(stage, misfit := evidence.misfit).any()
             prior = partial(fixed_prior, network, evidence, stage.number == 0, 1.0, False)
             run = begun(method := ADMM(evidence.problem, prior()), *evidence[1:3], misfit >= 0)
             while run.more and run.iterations < 0.6 * tuning.GUIDE_ITERATIONS:

@@ -32,9 +32,9 @@ def as_prior(network, guide, sigma, coupled=True):
     """The map of a volume, for this guide and some noise."""
     prior, random = network.as_prior(), torch.Generator().manual_seed(1)
     gradient, noise = sigma * torch.randn(2, *guide.shape, generator=random).to(guide.device)
-    traits = prior.traits(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], 3), coupled)
+    features = prior.features(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], 3), coupled)
     denoise = prior.denoiser(1.0, coupled)
-    return lambda volume: denoise(volume, sigma, guide, *traits)
+    return lambda volume: denoise(volume, sigma, guide, *features)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -86,8 +86,8 @@ def test_the_prior_reaches_only_adjacent_slices_whatever_its_chunks(coupled, mon
     image, *evidence = torch.randn(4, 2, 6, 37, 18)
 
     def denoised(part):
-        traits = prior.traits(*(each[part] for each in (*evidence, sigma, sigma.expand(2, 6, 1, 3))), coupled)
-        return prior.denoiser(1.0, coupled)(image[part], sigma[part], evidence[0][part], *traits)
+        features = prior.features(*(each[part] for each in (*evidence, sigma, sigma.expand(2, 6, 1, 3))), coupled)
+        return prior.denoiser(1.0, coupled)(image[part], sigma[part], evidence[0][part], *features)
 
     whole = denoised(np.s_[:])
     monkeypatch.setattr(layers, "CPU_CHUNK", 1)

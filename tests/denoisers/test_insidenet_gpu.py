@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from denoisers.insidenet import patches
-from denoisers.insidenet.context import TRAITS
+from denoisers.insidenet.context import FEATURES
 from denoisers.insidenet.layers import Level, removed
 from denoisers.insidenet.model import GatedINSIDEnet, NonexpansiveINSIDEnet
 from denoisers.insidenet.prior import WITHIN, Shrinkage
@@ -23,7 +23,7 @@ def test_it_gives_what_torch_does(kind):
     image, guide = 3 * torch.randn(2, 2, 19, 14)
     level = Level(image.shape, patches.pad(image), torch.randn(2, 10, 7))
     if kind is Shrinkage:
-        level = level._replace(guide=patches.pad(guide), traits=torch.randn(2, 10, 7, TRAITS).exp())
+        level = level._replace(guide=patches.pad(guide), features=torch.randn(2, 10, 7, FEATURES).exp())
     layers = (kind(WITHIN) if kind is Shrinkage else kind()).requires_grad_(False).layers()[0]
     result = gpu.removed(layers, *level[1:], patches.shares(19, "cpu"), patches.shares(14, "cpu"))
     torch.testing.assert_close(patches.fold(result, image.shape), removed(layers, level), atol=1e-4, rtol=0)

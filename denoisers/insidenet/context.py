@@ -1,6 +1,7 @@
 """A small network that looks at a guide and at the scan's noise, and says what kind of place each patch is."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -16,15 +17,22 @@ NOISE = 2  # which image is the sample of the noise
 LOG_SCALE = 0.3
 
 
+class Limits(NamedTuple):
+    """In sigmas, the least and the most that a band counts, so that the features are bounded on any scan."""
+
+    least: float
+    most: float
+    fall: float = 1.0  # the factor on the most, from one scale to the next coarser
+
+
 class Context(nn.Module):
     """From the local energy in bands of some images to the logarithms of each patch's features.
 
-    The images are a guide, the data term's gradient there, a sample of the gradient's noise, and any more. `limits`
-    has for each, in sigmas, the least and the most that a band counts, so that the features are bounded on any scan.
+    The images are a guide, the data term's gradient there, a sample of the gradient's noise, and any more.
     Hidden values go down the scales and back up, so that a patch knows the texture some 50 pixels around it.
     """
 
-    def __init__(self, scales: int, limits: Sequence[tuple[float, float]], width: int) -> None:
+    def __init__(self, scales: int, limits: Sequence[Limits], width: int) -> None:
         super().__init__()
         cosines = torch.tensor(scipy.fft.dct(np.eye(WINDOW, dtype=np.float32), axis=0, norm="ortho"))
         order = sorted(range(WINDOW**2), key=lambda n: (n // WINDOW) ** 2 + (n % WINDOW) ** 2)[1 : BANDS + 1]
@@ -78,7 +86,8 @@ class Context(nn.Module):
         # A matrix product, since a convolution on CUDA would round the image's level to TF32.
         filters = self.filters[scale, index] - self.filters[scale, index].mean(0)
         squares = (padded.unfold(1, WINDOW, STRIDE).unfold(2, WINDOW, STRIDE).flatten(3) @ filters).square()
-        least, most = self.limits[index]
+        least, most, fall = self.limits[index]
+        most *= fall**scale
         if index == NOISE:  # its power varies slowly, and one patch is too small a sample
             inner = squares[:, 1:-1, 1:-1]
             energies = _blurred(_pooled(inner, 4), 3).add(least**2).clamp(max=most**2).log()

@@ -2,13 +2,15 @@
 
 import torch
 
+from denoisers.insidenet.context import Limits
 from denoisers.insidenet.prior import WITHIN, GuidedPrior, Layout
 from denoisers.network import SHIPPED, read_tensors
 
 Tensors = dict[str, torch.Tensor]
 
-# Format 2's prior saw the guide and the gradient, but no sample of the noise.
-WITHOUT_NOISE = WITHIN._replace(limits=((0.003**0.5, 20), (0.003**0.5, 1)), width=24)
+# Format 2's prior saw the guide and the gradient, but no sample of the noise. It was trained beside a guide that
+# kept moving; beside a fixed one it would take a broad misfit for noise, and lower the values by 3%.
+WITHOUT_NOISE = WITHIN._replace(limits=(Limits(0.003**0.5, 20), Limits(0.003**0.5, 1, 0.4)), width=24)
 OF_DENOISER = WITHOUT_NOISE._replace(scales=4, bases=("cosines",) * 10, gain=1.0)
 # For each scale, in sigmas: what a denoiser's thresholds gain as a prior, and the guide that halves one.
 DEFAULTS = {"log_prior_extras": (0.1, 0.02, 0.01, 0.005), "log_guide_scales": (0.3, 0.15, 0.1, 0.05)}

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from denoisers.insidenet import patches
-from denoisers.insidenet.context import FEATURES, Context
+from denoisers.insidenet.context import FEATURES, Context, Limits
 from denoisers.insidenet.layers import Layers, Level, in_chunks, stages_for
 from denoisers.insidenet.transforms import BASES, bounded_exp, folded, orthogonal
 
@@ -23,12 +23,12 @@ class Layout(NamedTuple):
 
     scales: int
     bases: tuple[str, ...]  # for each layer, the transform from which training starts
-    limits: tuple[tuple[float, float], ...]  # see `Context`
+    limits: tuple[Limits, ...]  # for each image that the context sees
     width: int
     gain: float  # of what a scale removes, in the next finer one. Below 1, the prior is supple on broad patterns.
 
 
-WITHIN = Layout(3, ("haar", "cosines", "shifted haar"), ((0.02, 30), (0.02, 10), (0.02, 10)), 40, 0.4)
+WITHIN = Layout(3, ("haar", "cosines", "shifted haar"), (Limits(0.02, 30), *[Limits(0.02, 10)] * 2), 40, 0.4)
 BETWEEN = Layout(3, ("cosines",), (*WITHIN.limits, WITHIN.limits[0]), 24, 0.4)  # it also sees the two slices' mean
 
 

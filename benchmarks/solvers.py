@@ -52,26 +52,12 @@ def peers(name: str, protocol: Protocol) -> tuple[float, ...]:
     return scan.psnr(pnp.fbp(scan.A, scan.y)), post_hoc(scan, "insidenet"), post_hoc(scan, "bm3d"), best
 
 
-def trace(scan: Problem, **options: object) -> tuple[dict[int, float], pnp.Result]:
-    """The PSNR after each number of applications of A^T A. FBP and the denoising are counted as one more."""
-    scores = {}
-
-    def record(now: pnp.Result) -> None:
-        scores[now.history[-1].applications + 1] = scan.psnr(now.volume)
-
-    return scores, solved(scan, callback=record, **options)
-
-
-def after(scores: dict[int, float], applications: int) -> float:
-    return scores[max(count for count in scores if count <= applications)]
-
-
 def quality() -> None:
-    row("scan", "object", "FBP", "post-hoc insidenet", "post-hoc bm3d", "tuned TV", "default", "iterations")
+    row("scan", "object", "FBP", "post-hoc insidenet", "post-hoc bm3d", "tuned TV", "default")
     for label, protocol in PROTOCOLS.items():
         for name in REPORTING[: 2 if protocol.cone else None]:
             ours = solved(scan := case(name, protocol))
-            row(label, name, *peers(name, protocol), scan.psnr(ours.volume), len(ours.history))
+            row(label, name, *peers(name, protocol), scan.psnr(ours.volume))
 
 
 def svmbir() -> None:
@@ -90,30 +76,20 @@ def svmbir() -> None:
                 seconds = best_time(theirs, 1)
                 turns = (np.rot90(each, n, (1, 2)).copy() for each in (volumes[0], volumes[0].mT) for n in range(4))
                 score = max(map(scan.psnr, turns))  # its axes differ from ours
-                scores = list(trace(scan)[0].values())
-                enough = next((count for count, ours in enumerate(scores, 1) if ours >= score), None)
+                psnr = cache(lambda n, scan=scan: scan.psnr(solved(scan, iterations=n).volume))
+                enough = next((n for n in (1, 2, 3, 5, 10, 100) if psnr(n) >= score), None)
                 times = [n and best_time(lambda scan=scan, n=n: solved(scan, iterations=n), 1) for n in (100, enough)]
-                row(label, name, score, seconds, scores[-1], *times, scan.psnr(solved(scan, nonnegative=True).volume))
+                row(label, name, score, seconds, psnr(100), *times, scan.psnr(solved(scan, nonnegative=True).volume))
 
 
 def convergence() -> None:
-    row(
-        "scan",
-        "object",
-        "applications",
-        "dB from the limit",
-        "default's dB from it",
-        "limit",
-        "its iterations",
-        "residual",
-    )
-    for label, budget in (("low dose", 12), ("phase", 30), ("sparse phase", 30)):
+    row("scan", "object", "applications", "iterations", "dB from the limit", "iterations to 1e-5", "residual")
+    for label in ("low dose", "sparse", "limited angle", "phase", "sparse phase"):
         for name in REPORTING:
             scan = case(name, PROTOCOLS[label])
-            scores, result = trace(scan, tolerance=1e-5, iterations=500)
-            limit = scan.psnr(result.volume)
-            ends = after(scores, budget) - limit, scan.psnr(solved(scan).volume) - limit
-            row(label, name, budget, *ends, limit, len(result.history), f"{result.history[-1].residual:.0e}")
+            ours, limit = solved(scan), solved(scan, tolerance=1e-5, iterations=500)
+            cells = ours.history[-1].applications, len(ours.history), scan.psnr(ours.volume) - scan.psnr(limit.volume)
+            row(label, name, *cells, len(limit.history), f"{limit.history[-1].residual:.0e}")
 
 
 def stability() -> None:

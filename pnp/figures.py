@@ -1,6 +1,7 @@
 """The pictures that the commands save. Matplotlib is used without pyplot, so it needs no display."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,17 @@ def save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(temporary, pil_kwargs={"compress_level": 1})
 
 
-def slices_figure(rows: Sequence[Mapping[str, Any]], units: Sequence[str]) -> Figure:
-    """Rows of titled (y, x) slices. Each row has one grey scale, taken from its last slice."""
+def slices_figure(rows: Sequence[Mapping[str, Any]], units: Sequence[str], windows: Sequence[Any] = ()) -> Figure:
+    """Rows of titled (y, x) slices. Each row has one grey scale: its (low, high) window, or its last slice's range."""
     columns = max(map(len, rows))
     side = min(max(max(np.shape(image)) for row in rows for image in row.values()), LARGEST)
     inches = max(side, 320) / 100
     figure = Figure((columns * (inches + 0.1) + 1, len(rows) * (inches + 0.45)), dpi=100, layout="constrained")
-    for row, unit, axes in zip(rows, units, figure.subplots(len(rows), columns, squeeze=False), strict=True):
+    for row, unit, axes, window in zip_longest(
+        rows, units, figure.subplots(len(rows), columns, squeeze=False), windows
+    ):
         images = {title: middle(np.asarray(image), LARGEST) for title, image in row.items()}
-        low, high = np.quantile([*images.values()][-1], (0.002, 0.998))
+        low, high = window or np.quantile([*images.values()][-1], (0.002, 0.998))
         margin = 0.05 * (high - low)
         for panel in axes:
             panel.set_axis_off()

@@ -31,12 +31,14 @@ def demo(
     check_output(output, (), overwrite or output == PICTURE, (".png",))
     print("Simulating a breast phantom.", flush=True)
 
+    import numpy as np
+
     from pnp import figures, metrics
     from pnp.pipeline import reconstruct
     from pnp.simulation.scanner import simulate
 
     print(f"\n{'signal':<12}{'method':<18}{'PSNR (dB)':>10}{'SSIM':>8}{'time (s)':>10}")
-    rows = []
+    rows, windows = [], []
     for signal, settings in SCANS.items():
         simulated = simulate(settings)
         truth, panels = simulated.truth.volumes[signal].numpy(), {}
@@ -48,5 +50,7 @@ def demo(
             print(f"{signal:<12}{name:<18}{psnr:>10.1f}{metrics.ssim(volume, truth):>8.3f}{seconds:>10.2f}", flush=True)
             panels[f"{name}: {psnr:.1f} dB"] = volume[0]
         rows.append(panels | {f"True {signal}": truth[0]})
-    figures.save_figure(figures.slices_figure(rows, ["1/mm"] * len(rows)), output)
+        fat, gland = np.quantile(truth[truth > 0.5 * truth.max()], (0.3, 0.9))
+        windows.append((1.5 * fat - 0.5 * gland, 1.3 * gland - 0.3 * fat))
+    figures.save_figure(figures.slices_figure(rows, ["1/mm"] * len(rows), windows), output)
     print(f"\nWrote {output}.")

@@ -44,9 +44,9 @@ def least_squares(
         isinstance(A.geometry, CircularGeometry) and A.geometry.planar and slices_to_rows(A.geometry, A.grid) is None
     )
     try:
-        start, applications = invert(A, values), 1
+        start, first_steps = invert(A, values), 0
     except NoFBP:
-        start, applications = 0 * A.T(values), 1 + FIRST_STEPS
+        start, first_steps = 0 * A.T(values), FIRST_STEPS
 
     # A little off the middle: on the axis, a voxel meets every view at the same place between two pixels.
     point = (A.grid.shape[1] // 2 + A.grid.shape[1] // 40, A.grid.shape[2] // 2 + A.grid.shape[2] // 17)
@@ -65,7 +65,7 @@ def least_squares(
         values=values,
         weights=used.scaled(factor.transpose(-3, -2)),
         signs=_alternating(A.geometry, gathered(lambda each: each.amax(-1, keepdim=True) > 0, weights)),
-        truncated=(missing.abs() > tuning.MISSING_MASS * mass) & (applications == 1),
+        truncated=(missing.abs() > tuning.MISSING_MASS * mass) & (first_steps == 0),
         model=Circulant.of(response * factor, point),
         start=start,
         window=_window(A.grid, asked),
@@ -75,12 +75,12 @@ def least_squares(
         ill_conditioned=gaps or differential,
         density=density,
         inner_steps=2 if gaps else 1,
-        applications=applications,
+        applications=2 + first_steps + (gaps and not differential),
         air=air(A, values, weights, scale.transpose(-3, -2)) if gaps and not differential else None,
         doubt=None if A.exact_adjoint(values.device) else "the operator's transpose is not exact",
     )
-    if applications > 1:
-        fit = problem.prox(problem.fit_at(start, problem.gradient(start)), start, start, Penalty(0.05), FIRST_STEPS)
+    if first_steps:
+        fit = problem.prox(problem.fit_at(start, problem.gradient(start)), start, start, Penalty(0.05), first_steps)
         problem = replace(problem, start=fit.image)
     return problem
 

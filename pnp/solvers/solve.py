@@ -21,7 +21,7 @@ from pnp.solvers.registry import METHODS
 from pnp.solvers.run import advanced, begun, doubt, flattened, refilled
 
 Saved = dict[str, Any]  # by name, all that changes during a solve: arrays, tensors and JSON values
-EVIDENCE = 2  # what looking at the residual costs, in applications of A^T A, rounded up
+EVIDENCE = 2  # what looking at the residual costs, in applications of A^T A: 1.5, or 2.5 with a background
 
 
 class Iteration(NamedTuple):
@@ -164,8 +164,8 @@ def needs_guide(stage: Stage, misfit: torch.Tensor) -> torch.Tensor:
 def solver_memory(voxels: int, samples: int, denoiser: Denoiser, area: int = 2**22) -> int:
     """The bytes that a solve takes at its peak, where a slice has `area` voxels."""
     if denoiser.as_prior() is None:
-        return 112 * voxels + 40 * samples + denoiser.memory * min(voxels, max(area, 2**22))
-    return 140 * voxels + 40 * samples + GUIDED_MEMORY * min(voxels, max(area, 2**19))
+        return 112 * voxels + 64 * samples + denoiser.memory * min(voxels, max(area, 2**22))
+    return 148 * voxels + 64 * samples + GUIDED_MEMORY * min(voxels, max(area, 2**19))
 
 
 def _blurred(volume: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,1 @@
+"""Checks of a result against its data. They need no truth, and give findings."""

@@ -10,6 +10,7 @@ from pnp.solvers.arrays import Large
 from pnp.solvers.method import Method
 from pnp.solvers.momentum import Momentum
 from pnp.solvers.problem import Penalty
+from pnp.solvers.tuning import SWING
 
 
 class State(NamedTuple):
@@ -18,6 +19,7 @@ class State(NamedTuple):
     fit: Any  # the last prox's result
     momentum: Momentum
     residual: torch.Tensor
+    least: torch.Tensor  # residual so far, or 0 once the iterates have begun to swing
     applications: int = 0
 
 
@@ -32,16 +34,22 @@ class ADMM(Method):
     def start(self, image: Large, gradient: Large) -> State:
         point = image - self.problem.damped(gradient, Penalty(1.0))
         momentum = Momentum.at_rest(point, self.problem)
-        return State(point, self.prior(point), self.problem.fit_at(image, gradient), momentum, momentum.size)
+        fit, size = self.problem.fit_at(image, gradient), momentum.size
+        return State(point, self.prior(point), fit, momentum, size, size + torch.inf)
 
     def step(self, state: State) -> State:
         problem, penalty, pull = self.problem, self.penalty, state.estimate - state.point
         steps = problem.inner_steps + isqrt(state.momentum.count // 32)  # so that the prox's errors have a finite sum
         image = state.point + pull * (1 / penalty.weight)
-        fit = problem.prox(state.fit, image, pull, penalty, steps)
+        # The last search direction speeds the prox up, but beside a stiff prior it can set the iterates swinging.
+        fit = state.fit._replace(direction=state.fit.direction * state.least.sign())
+        fit = problem.prox(fit, image, pull, penalty, steps)
         residual = fit.image - image
         relaxation = 1.5 if problem.ill_conditioned else 1.3  # more only makes a quick solve oscillate
         point, momentum = state.momentum.pushed(
             state.point + relaxation * residual, residual, problem, self.prior.sigma
         )
-        return State(point, self.prior(point), fit, momentum, momentum.size, state.applications + steps)
+        least = state.least
+        if momentum.count > 3:  # the first residuals may rise as the solve gets under way
+            least = torch.where(momentum.size > SWING * least, 0, least.minimum(momentum.size))
+        return State(point, self.prior(point), fit, momentum, momentum.size, least, state.applications + steps)

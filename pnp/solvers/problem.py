@@ -56,7 +56,7 @@ class Problem(ABC):
 
     @abstractmethod
     def fit_at(self, estimate: Large, gradient: Large) -> Any:
-        """Where `prox` starts: a named tuple of arrays, the first of which is `image`."""
+        """Where `prox` starts: a named tuple of arrays, with `image` and the last search `direction`."""
 
     @abstractmethod
     def prox(self, fit: Any, centre: Large, pull: Large, penalty: Penalty, steps: int) -> Any:

@@ -29,4 +29,5 @@ CLOSER = 3  # times, if the problem is ill-conditioned, since there a small resi
 
 EASED_WAVELENGTH = 24  # voxels: while a guide is made, ADMM's penalty may be lower on patterns longer than this
 LEASH = 100  # in sigmas: what momentum adds in iteration k is at most LEASH / k ** 1.1, so its sum is finite
+SWING = 1.4  # times the smallest residual so far: from then on, ADMM's prox forgets its last direction
 BLOWN_UP = 10  # times the smallest residual so far, or the first estimate's size

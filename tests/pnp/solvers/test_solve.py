@@ -265,3 +265,13 @@ def test_dropped_views_or_a_wild_weight_leave_the_coefficient(phase, where, weig
     inside = shapes.radii(A.grid, shapes.DISC[0]) < 0.8
     volume = pnp.admm(A, np.where(weights > 0, y, 1e3), weights=weights).volume
     assert volume[inside].mean() == pytest.approx(pnp.admm(A, y).volume[inside].mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("phase", [False, True])
+def test_a_stiff_prior_does_not_set_admm_swinging(phase):
+    A = operator(views=120, phase=phase, columns=128)
+    clean = 0.03 * shapes.projections(A, shapes.ELLIPSE_AND_DISCS)
+    weights = np.exp(-0.06 * shapes.projections(operator(views=120, columns=128), shapes.ELLIPSE_AND_DISCS))
+    y = clean + 0.05 * clean.std() * np.random.default_rng(0).standard_normal(clean.shape) / weights**0.5
+    result = pnp.admm(A, y, pnp.denoiser("tv", steps=40), weights, 2, iterations=45, tolerance=0)
+    assert not result.diverged and result.history[-1].residual < 0.1 * result.history[0].residual

@@ -40,5 +40,5 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(PIP) --editable '.[dev,astra,cluster,dicom]'
+	$(PIP) --editable '.[dev,astra,cluster,dicom,fits]'
 	touch $@

@@ -5,6 +5,7 @@ from typing import Any
 
 _WAYS_OUT = {
     "astra": "run pip install 'pnp-ct[astra]'",
+    "astropy": "run pip install 'pnp-ct[fits]'",
     "distributed": "run pip install 'pnp-ct[cluster]'",
     "pydicom": "run pip install 'pnp-ct[dicom]'",
     "tomosipo": "install it from github.com/cicwi/tomosipo",

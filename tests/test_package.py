@@ -14,7 +14,7 @@ import pnp
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"pnp", "operators", "denoisers", "pnp_runtime"}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-OPTIONAL = {"pydicom", "distributed", "triton"}  # imported only once they are known to be there
+OPTIONAL = {"astropy", "pydicom", "distributed", "triton"}  # imported only once they are known to be there
 
 
 def names(requirements):

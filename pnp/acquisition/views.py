@@ -11,7 +11,7 @@ def transmission(scan: Scan, views: NDArray[np.intp], rows: slice, *most: int) -
     """Some views over the flat, without bright spots, averaged over steps and binned to at most (rows, columns)."""
 
     def read(frames: Frames, index: NDArray[np.intp] | slice) -> Doubles:
-        values = np.nan_to_num(np.asarray(frames[index, ..., rows, :], np.float64), posinf=0, neginf=0)
+        values = np.nan_to_num(np.asarray(frames[index, ..., rows, :], np.float64).clip(-1e12, 1e12))
         values = values.mean(1) if values.ndim == 4 else values
         left, right = np.roll(values, 1, -1), np.roll(values, -1, -1)
         values[..., 1:-1] = np.clip(values, np.minimum(left, right), np.maximum(left, right))[..., 1:-1]  # median of 3

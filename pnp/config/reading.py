@@ -8,14 +8,8 @@ from pydantic import Field, field_validator
 from pnp.config.options import Options
 
 AXES = ("view", "step", "row", "column")
-LAYOUT = (
-    "projections",
-    "flats",
-    "darks",
-    "axes",
-    "steps",
-    "nominal_geometry",
-)  # they say how to read, so can't change later
+# These say how to read a file, so they can't be changed later.
+LAYOUT = ("projections", "flats", "darks", "axes", "steps", "raw_shape", "raw_type", "raw_offset", "nominal_geometry")
 
 
 class ReadingOptions(Options):
@@ -31,6 +25,12 @@ class ReadingOptions(Options):
     """The order of the stored axes, if it is not view,row,column. A stack of sinograms is row,view,column."""
     steps: int | None = Field(default=None, ge=1, title="COUNT")
     """How many consecutive frames are the phase steps of one view, where the file has no step axis."""
+    raw_shape: str | None = Field(default=None, title="ROWSxCOLUMNS")
+    """The shape of each frame in raw binary files. Their size says how many frames they hold."""
+    raw_type: str | None = Field(default=None, title="TYPE")
+    """The type of their values, as NumPy names it: uint16, float32, or >u2 for big-endian."""
+    raw_offset: int | None = Field(default=None, ge=0, title="BYTES")
+    """The size of each raw file's header."""
     angles: str | None = Field(default=None, title="START:STOP|FILE")
     """Evenly spaced angles in degrees, or a text, CSV or .npy file, a dataset or a variable that lists them."""
     endpoint: bool | None = None
@@ -57,3 +57,19 @@ class ReadingOptions(Options):
         if len(set(names)) < len(names) or not {"view", "column"} <= set(names) <= set(AXES):
             raise ValueError("name view and column, and row and step if there are any, once each: row,view,column")
         return ",".join(names)
+
+    @field_validator("raw_shape")
+    @classmethod
+    def _check_shape(cls, shape: str | None) -> str | None:
+        if shape is None:
+            return None
+        if not (sizes := re.fullmatch(r"\W*([1-9]\d*)\s*[x,\u00d7]\s*([1-9]\d*)\W*", shape.lower())):
+            raise ValueError("give one frame's rows and columns, as in 1024x2048")
+        return "x".join(sizes.groups())
+
+    @field_validator("raw_type")
+    @classmethod
+    def _check_type(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)|[<>]?([ui][1248]|f[248])", name):
+            raise ValueError("name a type with its size, such as uint16, float32 or >u2")
+        return name

@@ -26,6 +26,8 @@ def _tallest_piece(path: Path, detector: tuple[int, ...]) -> int:
     if path.suffix.lower() in (".tif", ".tiff"):
         with tifffile.TiffFile(path) as tiff:
             return 0 if tiff.pages.first.compression == 1 else tiff.pages.first.chunks[0]
+    if path.suffix.lower() == ".png":
+        return detector[0]
     if not h5py.is_hdf5(path):
         return 0
     with open_hdf5(path) as file:

@@ -17,14 +17,14 @@ SAME = 1e-3  # exposures that differ by less are left alone
 def equalise(found: Found) -> None:
     """Scale the projections and the flats, above the dark level, to the projections' usual exposure."""
     fields, times, beams = found.fields, found.times, found.beams
-    recorded = [key for key in {*times, *beams} - found.levels.keys() if key in fields]
-    recorded = [key for key in recorded if key == "projections" or not getattr(found.options, key)]
+    recorded = fields.keys() & {*times, *beams} - found.levels.keys()
     if "projections" not in recorded:
         return
-    lit = [key for key in ("projections", "flats") if key in recorded]
+    beams = beams if beams.keys() >= recorded - {"darks"} else {}
+    lit = [key for key in ("projections", "flats") if key in recorded and (key in times) == ("projections" in times)]
     doses = {key: times.get(key, np.ones(1)) * beams.get(key, 1.0) for key in lit}
     darks = {key: fields.get("darks") for key in lit}
-    if "darks" in recorded and "darks" in times:
+    if "darks" in recorded and times.keys() >= {"darks", "projections"}:
         darks = {key: _nearest(fields["darks"], times["darks"], times[key]) for key in lit}
         fields["darks"] = darks["projections"]
     for key, dose in doses.items():

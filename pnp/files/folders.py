@@ -1,6 +1,7 @@
-"""A scan in TIFF files: which are the projections, flats and darks, and which are strays."""
+"""A scan in image files: which are the projections, flats and darks, and which are strays."""
 
 import glob
+import math
 import re
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from pnp.files.found import Found, role, words
 from pnp.files.frames import joined
-from pnp.files.series import Series, grouped, ordered, tiff_files
-from pnp.files.tiffs import calibration, read_tiffs
+from pnp.files.series import IMAGE_READERS, Series, grouped, image_files, ordered, read_images
+from pnp.files.tiffs import calibration
 from pnp.scan import Frames
 from pnp.storage.errors import listed
 
@@ -17,36 +18,39 @@ KEEP_THEIR_ANGLES = "the others keep their angles."
 _RESULTS = {"rec", "recon", "reco", "reconstruction", "slice", "slices", "volume", "preview", "thumbnails"}
 
 
-def read_tiff_file(path: Path, found: Found) -> None:
-    frames = read_tiffs([path])
+def read_image_file(path: Path, found: Found) -> None:
+    frames = read_images([path], found)
     found.fields.update(projections=frames[0] if len(frames) == 1 else frames, pixel_size=calibration(path))
     _notice_sinograms(path.stem, found)
     if len(frames) == 1 and re.search(r"\d", path.stem) and "sino" not in path.stem.lower():
-        series = grouped(tiff_files(path.parent.glob("*")), path.parent).values()
+        series = grouped(image_files(path.parent.glob("*"), (path.suffix.lower(),)), path.parent).values()
         if (count := next((len(each) for each in series if path in each), 1)) > 1:
             found.notes.append(f"It was read as a sinogram. If it is one view of {count}, name their folder instead.")
 
 
 def read_folder(folder: Path, found: Found) -> None:
     inside = [each for each in folder.iterdir() if each.is_dir() and each.name[0] != "."]
-    groups = grouped(tiff_files(path for each in (folder, *inside) for path in each.glob("*")), folder)
+    files, pattern = [path for each in (folder, *inside) for path in each.glob("*")], found.options.projections
+    matched = _match(pattern, folder, inside_first=True) if pattern else files
+    kind = _format(matched, folder, found)
+    groups = grouped(image_files(files, kind), folder)
     stated = {
         path.resolve() for name in (found.options.flats, found.options.darks) if name for path in _match(name, folder)
     }
     groups = {name: paths for name, paths in groups.items() if not stated or paths[0].resolve() not in stated}
     if not groups and not found.options.projections:
         others = sorted(each.name for each in folder.iterdir() if each.name[0] != ".")
-        raise ValueError(f"it holds no TIFF files of projections, but {listed(others)}; name the scan's own file.")
-    if pattern := found.options.projections:
-        matches = grouped(tiff_files(_match(pattern, folder, inside_first=True)), folder)
-        name = _largest(matches, f"TIFF files that match {pattern}")
+        raise ValueError(f"it holds no image files of projections, but {listed(others)}; name the scan's own file.")
+    if pattern:
+        matches = grouped(image_files(matched, kind), folder)
+        name = _largest(matches, f"image files that match {pattern}", found)
         views = ordered(name, matches[name], folder)
     else:
-        name = _largest(groups, "TIFF files")
+        name = _largest(groups, "image files", found)
         views = ordered(name, groups[name], folder)
     groups.pop(name, None)
     found.notes.append(f"The projections are {_span(views.paths)}.")
-    references = {key: _references(key, groups, views, folder, found) for key in ("flats", "darks")}
+    references = {key: _references(key, groups, views, folder, kind, found) for key in ("flats", "darks")}
     if groups:
         found.notes.append(f"Left out: {listed(_span(paths) for paths in groups.values())}.")
     store_views(views, found, references["flats"] + references["darks"])
@@ -57,7 +61,8 @@ def read_folder(folder: Path, found: Found) -> None:
 
 def store_views(views: Series, found: Found, others: list[Series]) -> None:
     """Store the projections, and report the numbers that neither they nor `others` on the same counter have."""
-    frames = found.fields["projections"] = views.frames()
+    frames = found.fields["projections"] = views.frames(found)
+    _store_times("projections", views.paths, found, frames)
     found.sources += [*{path.parent for path in views.paths}, *views.paths]
     if views.counter is None or (views.counter % 1).any() or views.counter[-1] > 2**52:
         return
@@ -75,12 +80,35 @@ def store_views(views: Series, found: Found, others: list[Series]) -> None:
         found.notes.append(f"N{missing}; {KEEP_THEIR_ANGLES}")
 
 
-def named_tiffs(name: str, folder: Path, found: Found) -> Frames:
-    """The frames in the TIFF file, folder or pattern `name`."""
-    if not (paths := tiff_files(_match(name, folder))):
-        raise ValueError(f"there is no dataset, or HDF5, .npy or TIFF file, {name}, here or in {folder}.")
+def named_images(key: str, name: str, folder: Path, found: Found) -> Frames:
+    """The flats or darks in the image file, folder or pattern `name`."""
+    matched = _match(name, folder)
+    kinds = [*IMAGE_READERS, (found.sources[0].suffix.lower(),)] if found.options.raw_shape else IMAGE_READERS
+    if not (paths := next(filter(None, (image_files(matched, kind) for kind in kinds)), None)):
+        raise ValueError(f"there is no dataset, or HDF5, .npy or image file, {name}, here or in {folder}.")
+    return _stack(key, [ordered(each, group, folder) for each, group in grouped(paths, folder).items()], found)
+
+
+def _stack(key: str, series: list[Series], found: Found) -> Frames:
+    frames, paths = joined([each.frames(found) for each in series]), [path for each in series for path in each.paths]
     found.sources += paths
-    return joined([ordered(key, group, folder).frames() for key, group in grouped(paths, folder).items()])
+    _store_times(key, paths, found, frames)
+    return frames
+
+
+def _store_times(key: str, paths: list[Path], found: Found, frames: Frames) -> None:
+    if found.file_times.keys() >= {*paths} and math.prod(frames.shape[:-2]) == len(paths):
+        found.times[key] = np.array([found.file_times[path] for path in paths], np.float64)
+
+
+def _format(files: list[Path], folder: Path, found: Found) -> tuple[str, ...]:
+    """The suffixes of the first format in which these files hold a series of views, or else anything."""
+    present = [kind for kind in IMAGE_READERS if image_files(files, kind)]
+    for kind in present if len(present) > 1 else ():
+        for name, paths in grouped(image_files(files, kind), folder).items():
+            if not _RESULTS & set(words(name)) and (len(paths) > 2 or _count_frames(paths, found) > 2):
+                return kind
+    return next(iter(present), ())
 
 
 def _match(name: str, folder: Path, inside_first: bool = False) -> list[Path]:
@@ -95,10 +123,10 @@ def _match(name: str, folder: Path, inside_first: bool = False) -> list[Path]:
     return []
 
 
-def _largest(groups: dict[str, list[Path]], description: str) -> str:
+def _largest(groups: dict[str, list[Path]], description: str, found: Found) -> str:
     """The longest series that is not called flats, darks or results, unless another could be the scan as well."""
     names = [name for name in groups if not _RESULTS & set(words(name))] or list(groups)
-    sizes = {name: _count_frames(groups[name]) for name in names}
+    sizes = {name: _count_frames(groups[name], found) for name in names}
     longest = max(sizes.values(), default=0)
     long = sorted(
         (name for name in names if sizes[name] >= max(longest / 20, min(longest, 3))), key=lambda n: -sizes[n]
@@ -111,14 +139,16 @@ def _largest(groups: dict[str, list[Path]], description: str) -> str:
     return scans[0]
 
 
-def _count_frames(paths: list[Path]) -> int:
+def _count_frames(paths: list[Path], found: Found) -> int:
     try:
-        return len(paths) * len(read_tiffs(paths[:1]))
+        return len(paths) * len(read_images(paths[:1], found))
     except ValueError:  # a stray screenshot is no obstacle, and a file that is needed is opened again
         return len(paths)
 
 
-def _references(key: str, groups: dict[str, list[Path]], views: Series, folder: Path, found: Found) -> list[Series]:
+def _references(
+    key: str, groups: dict[str, list[Path]], views: Series, folder: Path, kind: tuple[str, ...], found: Found
+) -> list[Series]:
     """Take the flats or darks out of `groups`, or else from a folder beside the scan's that is called so."""
     if getattr(found.options, key):
         return []
@@ -131,11 +161,10 @@ def _references(key: str, groups: dict[str, list[Path]], views: Series, folder: 
             for each in beside
             if set(words(each.name)[:-1]) <= {*words(folder.resolve().name), "open", "flat", "dark"}
         ]
-        chosen = grouped(tiff_files(beside[0].glob("*")), root) if len(beside) == 1 else {}
+        chosen = grouped(image_files(beside[0].glob("*"), kind), root) if len(beside) == 1 else {}
     series = [ordered(name, chosen[name], root) for name in sorted(chosen, key=lambda name: _moment(name) or 0)]
     if series:
-        found.fields[key] = joined([each.frames() for each in series])
-        found.sources += [path for each in series for path in each.paths]
+        found.fields[key] = _stack(key, series, found)
         found.notes.append(f"The {key} are {listed(_span(each.paths) for each in series)}.")
     return series
 
@@ -157,7 +186,7 @@ def _place_flats(flats: list[Series], views: Series, found: Found) -> None:
         ):
             places += np.searchsorted(views.counter, series.counter).tolist()
         elif any(_moment(each.name) for each in flats):
-            places += [len(found.fields["projections"]) * (_moment(series.name) or 0)] * len(series.frames())
+            places += [len(found.fields["projections"]) * (_moment(series.name) or 0)] * len(series.frames(found))
     if places and len(places) == found.fields["flats"].shape[0]:
         found.fields["flat_positions"] = places
 

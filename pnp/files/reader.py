@@ -10,13 +10,16 @@ from pnp.config.reading import LAYOUT, ReadingOptions
 from pnp.files import hdf5
 from pnp.files.exchange import read_exchange
 from pnp.files.exposure import equalise
-from pnp.files.folders import named_tiffs, read_folder, read_tiff_file
+from pnp.files.folders import named_images, read_folder, read_image_file
 from pnp.files.found import Found, role
 from pnp.files.frames import arranged, mirrored, picked, read_npy
 from pnp.files.matlab import read_matlab
 from pnp.files.nexus import read_nexus
-from pnp.files.nikon import read_nikon
+from pnp.files.nikon import nikon_settings, read_nikon
+from pnp.files.series import IMAGE_READERS
+from pnp.files.skyscan import read_skyscan, skyscan_logs
 from pnp.files.tree import Tree, find_projections, sibling
+from pnp.files.zeiss import read_zeiss
 from pnp.scan import Frames, Scan, check_size
 from pnp.storage.errors import blame, listed
 from pnp.storage.metadata import open_hdf5
@@ -29,9 +32,11 @@ def read_stored(path: Path, options: ReadingOptions) -> Scan:
     found = Found(options, sources=[path])
     with blame(path):
         _read(path, found)
-        for key in {"flats", "darks"} - found.taken:
-            if name := getattr(options, key):
-                found.fields[key] = _named_frames(key, name, path, found)
+        for key in filter(vars(options).get, ("flats", "darks")):  # what the file records is not about these
+            found.times.pop(key, None)
+            found.beams.pop(key, None)
+            if key not in found.taken:
+                found.fields[key] = _named_frames(key, getattr(options, key), path, found)
         if options.flats:
             found.fields.pop("flat_positions", None)
         if options.angles and "angles" not in found.taken:
@@ -51,7 +56,7 @@ def read_stored(path: Path, options: ReadingOptions) -> Scan:
 
 def _read(path: Path, found: Found) -> None:
     if path.is_dir():
-        settings = sorted(each for each in path.iterdir() if each.suffix.lower() == ".xtekct" and each.name[0] != ".")
+        settings = sorted(each for find in _SETTINGS for each in find(path) if each.name[0] != ".")
         if not settings or found.options.projections:
             return read_folder(path, found)
         if len(settings) > 1:
@@ -61,7 +66,7 @@ def _read(path: Path, found: Found) -> None:
     if not path.is_file():
         raise ValueError("it is neither a file nor a folder.")
     with blame(path):
-        _READERS.get(path.suffix.lower(), _read_hdf5)(path, found)
+        _READERS.get(path.suffix.lower(), read_image_file if found.options.raw_shape else _read_hdf5)(path, found)
 
 
 def _read_hdf5(path: Path, found: Found) -> None:
@@ -79,12 +84,14 @@ def _read_array(path: Path, found: Found) -> None:
 
 
 _READERS = {
-    ".tif": read_tiff_file,
-    ".tiff": read_tiff_file,
+    **{suffix: read_image_file for suffixes in IMAGE_READERS for suffix in suffixes},
     ".npy": _read_array,
     ".mat": read_matlab,
     ".xtekct": read_nikon,
+    ".log": read_skyscan,
+    ".txrm": read_zeiss,
 }
+_SETTINGS = (nikon_settings, skyscan_logs)  # each finds the files in a folder that describe a scan
 
 
 def located(name: str, scan: Path | None) -> Path:
@@ -102,7 +109,7 @@ def _named_frames(key: str, name: str, scan: Path, found: Found) -> Frames:
         found.sources.append(path)
         return read_npy(path)
     if not path.is_file() or not h5py.is_hdf5(path):
-        return named_tiffs(name, scan if scan.is_dir() else scan.parent, found)
+        return named_images(key, name, scan if scan.is_dir() else scan.parent, found)
     with blame(path), open_hdf5(path) as file:
         tree = Tree(*hdf5.datasets(file), found)
         stacks = tree.distinct(each for each in tree.arrays if len(tree.shape(each)) > 1)

@@ -1,18 +1,29 @@
-"""Numbered TIFF files, sorted into series whose names differ only in their numbers."""
+"""Numbered image files, sorted into series whose names differ only in their numbers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pnp.files.fits import read_fits
+from pnp.files.found import Found
 from pnp.files.frames import LazyFrames, picked
+from pnp.files.png import read_pngs
+from pnp.files.raw import read_raw
 from pnp.files.tiffs import read_tiffs
 from pnp.storage.errors import listed
 from pnp.storage.formats import TIFF_SUFFIXES
 
+# By their suffixes. A folder's scan is in the first format that has a series, since previews lie beside the data.
+IMAGE_READERS: dict[tuple[str, ...], Callable[[Sequence[Path], Found], LazyFrames]] = {
+    TIFF_SUFFIXES: lambda paths, _: read_tiffs(paths),
+    (".fits", ".fit", ".fts"): read_fits,
+    (".raw", ".bin"): read_raw,
+    (".png",): read_pngs,
+}
 _NUMBER = re.compile(r"((?:(?<![^_ /])-)?[0-9]+(?:\.[0-9]+)?)")  # a hyphen is a minus only after a separator
 
 
@@ -23,18 +34,22 @@ class Series:
     counter: NDArray[np.float64] | None = None  # each view's number
     steps: int | None = None
 
-    def frames(self) -> LazyFrames:
-        frames = read_tiffs(self.paths)
+    def frames(self, found: Found) -> LazyFrames:
+        frames = read_images(self.paths, found)
         if self.steps and len(frames) == len(self.paths):
             return picked(frames, np.arange(len(frames)).reshape(-1, self.steps))
         return frames
 
 
-def tiff_files(paths: Iterable[Path]) -> list[Path]:
-    """Those of `paths` that are TIFF files and not hidden, as macOS's ._ files are."""
-    return [
-        path for path in paths if path.suffix.lower() in TIFF_SUFFIXES and path.name[0] != "." and not path.is_dir()
-    ]
+def read_images(paths: Sequence[Path], found: Found) -> LazyFrames:
+    """The frames of files of one format. With a suffix that names none, that is raw."""
+    suffix = paths[0].suffix.lower()
+    return next((read for suffixes, read in IMAGE_READERS.items() if suffix in suffixes), read_raw)(paths, found)
+
+
+def image_files(paths: Iterable[Path], suffixes: tuple[str, ...] = TIFF_SUFFIXES) -> list[Path]:
+    """Those of `paths` that are files of a format and not hidden, as macOS's ._ files are."""
+    return [path for path in paths if path.suffix.lower() in suffixes and path.name[0] != "." and not path.is_dir()]
 
 
 def grouped(paths: Iterable[Path], root: Path) -> dict[str, list[Path]]:
@@ -49,7 +64,8 @@ def grouped(paths: Iterable[Path], root: Path) -> dict[str, list[Path]]:
 
 def ordered(name: str, paths: list[Path], root: Path) -> Series:
     """One group in numeric order. Two numbers that form a grid are the view and the phase step."""
-    table = np.array([_NUMBER.findall(_stem(path, root)) for path in paths], np.float64)  # (file, number)
+    columns = zip(*(_NUMBER.findall(_stem(path, root)) for path in paths), strict=True)
+    table = np.array([*map(_exact, columns)], np.float64).reshape(-1, len(paths)).T  # (file, number)
     if len(paths) > len(rows := np.unique(table, axis=0)):
         twice = rows[np.argmax(np.unique(table, axis=0, return_counts=True)[1])]
         same = [path.name for path, row in zip(paths, table, strict=True) if (row == twice).all()]
@@ -75,3 +91,9 @@ def ordered(name: str, paths: list[Path], root: Path) -> Series:
 
 def _stem(path: Path, root: Path) -> str:
     return path.as_posix().removeprefix(f"{root.as_posix()}/").removesuffix(path.suffix)
+
+
+def _exact(numbers: Sequence[str]) -> Sequence[str]:
+    """A date that runs into the counter makes more digits than a float holds. Those that all share can go."""
+    alike = len({(len(each), each[:-15]) for each in numbers}) == 1 and all(map(str.isdigit, numbers))
+    return [each[-15:] for each in numbers] if alike else numbers

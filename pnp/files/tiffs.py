@@ -5,7 +5,6 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,11 @@ import tifffile
 from numpy.typing import NDArray
 
 from pnp.files import units
-from pnp.files.frames import Box, LazyFrames, box_shape, grey, picked
+from pnp.files.frames import LazyFrames, grey, picked
+from pnp.files.planes import PlainPlane, stacked
 from pnp.scan import check_size
 from pnp.storage.errors import blame
+from pnp.storage.formats import TIFF_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class _Plane:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def read(self, rows: slice) -> NDArray[Any]:
+        if self.start is None:
+            return _decode(self, rows)
+        return PlainPlane(self.path, self.shape, self.dtype, self.start).read(rows)
+
 
 def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
     """(frame, row, column), or (view, step, row, column) for one file that declares two leading axes."""
@@ -46,14 +52,11 @@ def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
                 planes += _planes(tiff, path.absolute())
                 coloured = tiff.pages.first.shaped[-1] > 1
                 declared = tiff.series[0].shape if len(paths) == 1 and (tiff.is_imagej or tiff.is_shaped) else ()
-            if planes[-1].shape != planes[0].shape:
-                raise ValueError(f"it is shaped {planes[-1].shape}, unlike {paths[0].name}, {planes[0].shape}.")
             if path == paths[0] and coloured:  # refuse true colour now, and not in the middle of a run
                 _decode(planes[0], slice(0, planes[0].shape[0]))
             if len(planes) == 1 and planes[0].start:
                 model = _around(path, planes[0])
-    dtype = np.result_type(*{plane.dtype for plane in planes}).newbyteorder("=")
-    frames = LazyFrames((len(planes), *planes[0].shape), dtype, partial(_read, planes, dtype))
+    frames = stacked(planes)
     if not coloured and len(declared) == 4 and math.prod(declared[:2]) == len(planes) and 1 not in declared[:2]:
         return picked(frames, np.arange(len(planes)).reshape(declared[:2]))
     return frames
@@ -61,6 +64,8 @@ def read_tiffs(paths: Sequence[Path]) -> LazyFrames:
 
 def calibration(path: Path) -> float | None:
     """The pixel width in mm that was set in ImageJ. Other resolutions, inches and centimetres, are for printing."""
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        return None
     with blame(path), _open(path) as tiff:
         unit = str((tiff.imagej_metadata or {}).get("unit")).replace("\\u00B5", "u")
         scale, resolution = units.factor(units.MILLIMETRES, unit), tiff.pages.first.resolution[0]
@@ -128,32 +133,6 @@ def _page_planes(page: tifffile.TiffPage, path: Path, file_size: int) -> list[_P
     return [_Plane(path, (rows, columns), dtype, start, page.offset, index) for index, start in enumerate(starts)]
 
 
-def _read(planes: list[_Plane], dtype: np.dtype[Any], box: Box) -> NDArray[Any]:
-    from pnp_runtime.threads import run_tasks
-
-    wanted, rows, columns = planes[box[0]], box[1], box[2]
-    result = np.empty(box_shape(box), dtype)
-
-    def read(index: int) -> None:
-        plane = wanted[index]
-        with blame(plane.path):
-            if plane.start is None:
-                result[index] = _decode(plane, rows)[:, columns]
-                return
-            shape = (rows.stop - rows.start, plane.shape[1])
-            direct = shape == result.shape[1:] and plane.dtype == dtype
-            band = result[index] if direct else np.empty(shape, plane.dtype)
-            with plane.path.open("rb") as file:
-                file.seek(plane.start + rows.start * band[0].nbytes)
-                if file.readinto(band.view(np.uint8).data) < band.nbytes:
-                    raise EOFError("it has become shorter")
-            if not direct:
-                result[index] = band[:: rows.step, columns]
-
-    run_tasks(read, len(wanted))
-    return result
-
-
 def _decode(plane: _Plane, rows: slice) -> NDArray[Any]:
     """Some rows of a compressed or RGB plane, from only the strips that hold them."""
     with _open(plane.path) as tiff:
@@ -166,4 +145,4 @@ def _decode(plane: _Plane, rows: slice) -> NDArray[Any]:
             tiff.filehandle.seek(page.dataoffsets[strip])
             values = page.decode(tiff.filehandle.read(page.databytecounts[strip]), strip, jpegtables=page.jpegtables)[0]
             strips.append(np.asarray(values).reshape(-1, plane.shape[1], page.shaped[-1]))
-        return grey(np.concatenate(strips)[rows.start % height :][: rows.stop - rows.start : rows.step])
+        return grey(np.concatenate(strips)[rows.start % height :][: rows.stop - rows.start])

@@ -10,7 +10,7 @@ import numpy as np
 
 from pnp.files import hdf5, units
 from pnp.files.frames import Box, LazyFrames, read_npy
-from pnp.files.series import grouped, ordered, tiff_files
+from pnp.files.series import grouped, image_files, ordered
 from pnp.files.tiffs import read_tiffs
 from pnp.images.calibration import Calibration, stated_calibration, tiff_calibration
 from pnp.images.stack import Encoding, Stack, is_nifti
@@ -79,7 +79,7 @@ def _tiffs(paths: list[Path]) -> Stack:
 
 def _folder(folder: Path, select: str | None) -> Stack:
     files = sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
-    tiffs = tiff_files(files)
+    tiffs = image_files(files)
     if dicoms := [path for path in sorted({*files} - {*tiffs}) if _is_dicom(path) and path.name[:8] != "DICOMDIR"]:
         return _dicom(dicoms, select)
     groups = grouped((path for path in tiffs if fnmatch.fnmatch(path.name, select or "*")), folder)

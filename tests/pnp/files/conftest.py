@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
+from PIL import Image
+
+from tests.pnp.files.compound import write_compound
 
 DISCS = [(0.3, 0.1, 0.25, 1.5), (-0.35, 0.3, 0.12, 3.0), (-0.1, -0.45, 0.18, 2.0)]  # x, y, radius, mu; half-width 1
 
@@ -125,6 +128,72 @@ def nikon(folder):
     return folder, {}
 
 
+def image_folder(folder, suffix, write):
+    for name, values in (("img", TRUTH.counts), ("ob", TRUTH.flats), ("dc", TRUTH.darks)):
+        for index, frame in enumerate(values):
+            write(folder / f"{name}_{index}{suffix}", frame)
+    return folder, LACKING
+
+
+def fits_cube(folder):
+    fits = pytest.importorskip("astropy.io.fits")
+    fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(np.float32(TRUTH.counts))]).writeto(folder / "scan.fits")
+    fits.writeto(folder / "ob.fit", np.int16(TRUTH.flats))
+    return folder / "scan.fits", LACKING | {"flats": "ob.fit"}
+
+
+def raw(folder):
+    for name, values in (("scan", TRUTH.counts), ("beam", TRUTH.flats)):
+        (folder / f"{name}.dat").write_bytes(b"header" + values.astype(">u2").tobytes())
+    return folder / "scan.dat", LACKING | {"raw_shape": "3x48", "raw_type": ">u2", "raw_offset": 6, "flats": "beam.dat"}
+
+
+SKYSCAN = """[System]
+Scanner=SkyScan1272
+[Acquisition]
+Data Directory=D:\\Results\\part2
+Filename Prefix=part2
+Filename Index Length=8
+Number Of Files=   36
+Number Of Rows=    3
+Number Of Columns=   48
+Image Rotation=0.00000
+Optical Axis (line)=    1
+Camera to Source (mm)=48.00000
+Object to Source (mm)=24.00000
+Image Pixel Size (um)=250.000000
+Reference Intensity=5000
+Rotation Step (deg)=10.000
+Flat Field Correction=ON
+Rotation Direction=CC
+Scanning Trajectory=ROUND
+Scan duration=0h:25m:46s
+"""
+
+
+def skyscan(folder):
+    for name in "part2.log", "part2_rec.log":
+        (folder / name).write_text(SKYSCAN, newline="\r\n")
+    for index, frame in enumerate(TRUTH.counts):
+        tifffile.imwrite(folder / f"part2{index:08}.tif", frame)
+    tifffile.imwrite(folder / "part2_arc.tif", TRUTH.counts[0])
+    return folder, {}
+
+
+def zeiss(folder, counts=TRUTH.counts, flat=TRUTH.flats[0], **more):
+    """`more` are further streams, with __ for / and _ for -."""
+    views, rows, columns = counts.shape
+    whole = {"NoOfImages": views, "ImageHeight": rows, "ImageWidth": columns, "DataType": 5, "XrayGeometry": 1}
+    floats = {"Angles": np.arange(views) * 10, "PixelSize": 250, "StoRADistance": [-24] * views, "DtoRADistance": 24}
+    streams = {f"ImageInfo/{key}": np.uint32(value) for key, value in whole.items()}
+    streams |= {f"ImageInfo/{key}": np.float32(value) for key, value in floats.items()}
+    streams |= {f"ImageData{n // 100 + 1}/Image{n + 1}": frame for n, frame in enumerate(counts)}
+    streams |= {"ReferenceData/DataType": np.uint32(10), "ReferenceData/Image": np.float32(flat)}
+    streams |= {key.replace("__", "/").replace("_", "-"): value for key, value in more.items()}
+    write_compound(folder / "scan.txrm", {name: value.tobytes() for name, value in streams.items()})
+    return folder / "scan.txrm", {}
+
+
 WRITERS = {
     "exchange": exchange,
     "exchange sinograms": lambda folder: exchange(folder, "y:theta:x"),
@@ -145,6 +214,12 @@ WRITERS = {
     "compressed matlab": lambda folder: matlab(folder, compress=True),
     "matlab 7.3": matlab_hdf5,
     "nikon": nikon,
+    "png": lambda folder: image_folder(folder, ".png", lambda path, frame: Image.fromarray(frame).save(path)),
+    "fits": lambda folder: image_folder(folder, ".fits", pytest.importorskip("astropy.io.fits").writeto),
+    "fits cube": fits_cube,
+    "raw": raw,
+    "skyscan": skyscan,
+    "zeiss": zeiss,
 }
 
 
@@ -162,7 +237,7 @@ def discs():
 def save(tmp_path):
     """Write the scan in a format, and give its path and the options that the format lacks."""
     (folder := tmp_path / "scan").mkdir()
-    return lambda name: WRITERS[name](folder)
+    return lambda name, **more: WRITERS[name](folder, **more)
 
 
 @pytest.fixture(params=WRITERS)

@@ -172,3 +172,8 @@ def test_views_that_are_missing_show_in_the_data(tmp_path, discs, lost):
     for number, frame in zip(kept, discs(kept * 1.2, 96, noise=0), strict=True):
         tifffile.imwrite(tmp_path / f"ct_{number}.tif", frame)
     np.testing.assert_allclose(np.rad2deg(pnp.read_scan(tmp_path, angles="0:144").angles), kept * 1.2)
+
+
+def test_a_date_that_runs_into_the_counter(put, tmp_path):
+    put("20240115143000{:08}.tif", range(12))
+    assert values(pnp.read_scan(tmp_path).projections) == list(range(12))

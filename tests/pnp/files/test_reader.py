@@ -88,8 +88,8 @@ def test_a_damaged_file_gives_a_scan_or_one_line_that_names_it(saved, tmp_path):
 
 def test_a_truncated_file_is_refused_before_any_frame_is_read(saved):
     path, options = saved
-    victim = max(path.glob("*.tif"), key=str) if path.is_dir() else path
-    victim.write_bytes(victim.read_bytes()[: victim.stat().st_size * 2 // 3])
+    victim = max(path.glob("*[1-9].[tpf]*"), key=str) if path.is_dir() else path
+    victim.write_bytes(victim.read_bytes()[: victim.stat().st_size // 2])
     with pytest.raises(ValueError, match=f"{victim.name}.*(truncated|whole)"):
         pnp.read_scan(path, **options)
 
@@ -106,9 +106,9 @@ def test_a_file_that_shrinks_later_is_named(save, name):
 def test_missing_and_foreign_files(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"gone\.h5: No such file"):
         pnp.read_scan(tmp_path / "gone.h5")
-    (tmp_path / "scan.txrm").write_text("?")
+    (tmp_path / "scan.xyz").write_text("?")
     with pytest.raises(ValueError, match="not an HDF5 or NeXus file"):
-        pnp.read_scan(tmp_path / "scan.txrm")
+        pnp.read_scan(tmp_path / "scan.xyz")
     np.save(tmp_path / "objects.npy", np.array([[{}, {}]]))
     with pytest.raises(ValueError, match=r"not a whole \.npy array of numbers"):
         pnp.read_scan(tmp_path / "objects.npy")

@@ -1,0 +1,71 @@
+"""SkyScan and Zeiss scans. test_reader.py also reads, truncates and damages one of each."""
+
+import numpy as np
+import pytest
+
+import pnp
+
+
+def edit(folder, old, new):
+    (folder / "part2.log").write_text((folder / "part2.log").read_text().replace(old, new))
+
+
+def test_skyscan_settings(save, truth):
+    folder, _ = save("skyscan")
+    edit(folder, "Direction=CC", "Direction=CW\nScanning Start Angle=5,0")
+    edit(folder, "(line)=    1", "(line)=0")
+    edit(folder, "Rotation=0.00000", "Rotation=0.23")
+    (folder / "part200000007.tif").unlink()
+    scan = pnp.read_scan(folder)
+    np.testing.assert_allclose(np.rad2deg(scan.angles), -5 - np.delete(truth.degrees, 7))
+    assert scan.center_row == 2 and "Image Rotation = 0.23" in scan.notes[-1]
+
+
+def test_skyscan_scans_in_one_folder_need_a_choice_and_other_logs_are_no_obstacle(save, truth):
+    folder, _ = save("skyscan")
+    (folder / "camera.log").write_text("started\n[ok]\n")
+    (folder / "part21.log").write_text((folder / "part2.log").read_text().replace("=part2", "=part21"))
+    assert len(pnp.read_scan(folder).angles) == 36
+    (folder / "part2100000000.tif").write_bytes((folder / "part200000000.tif").read_bytes())
+    with pytest.raises(ValueError, match=r"part2\.log, part21\.log; name one"):
+        pnp.read_scan(folder)
+    np.testing.assert_array_equal(pnp.read_scan(folder / "part2.log").projections, truth.counts)
+
+
+def test_skyscan_motion_is_not_ignored(save):
+    folder, _ = save("skyscan")
+    (folder / "part2_TS.csv").write_text("Title\n\nN,X,Y\n" + "".join(f"{n},{n / 10},0\n" for n in range(36)))
+    with pytest.raises(ValueError, match=r"part2_TS\.csv, a translation of 3\.5 pixels"):
+        pnp.read_scan(folder)
+    edit(folder, "Scan duration", "TS modified at=June12,13:18:32\nScan duration")
+    assert len(pnp.read_scan(folder).angles) == 36
+    edit(folder, "ROUND", "SPIRAL")
+    with pytest.raises(ValueError, match="helical"):
+        pnp.read_scan(folder)
+
+
+def test_zeiss_frames_in_scattered_sectors_and_several_folders(save):
+    counts = np.random.default_rng(0).integers(0, 2**16, (103, 47, 53), np.uint16)
+    path, _ = save("zeiss", counts=counts, flat=counts[0], ImageInfo__ImagesTaken=np.uint32(102))
+    scan = pnp.read_scan(path)
+    np.testing.assert_array_equal(scan.projections, counts[:102], strict=True)
+    np.testing.assert_array_equal(scan.projections[95:, 13:31:3, 5:], counts[95:102, 13:31:3, 5:])
+    np.testing.assert_array_equal(scan.flats, counts[:1])
+
+
+def test_zeiss_shifts_move_the_object_and_not_the_detector(save):
+    rng = np.random.default_rng(0)
+    scene, flat = rng.uniform(0.2, 1, (6, 16, 20)), rng.uniform(3e4, 6e4, (16, 20))
+    shifts = rng.integers(-3, 4, (6, 2))
+    counts = np.uint16([np.roll(each, -by, (0, 1)) * flat for each, by in zip(scene, shifts, strict=True)])
+    down, across = np.float32(shifts.T + 0.2)
+    scan = pnp.read_scan(
+        save("zeiss", counts=counts, flat=flat, Alignment__X_Shifts=across, Alignment__Y_Shifts=down)[0]
+    )
+    np.testing.assert_allclose((scan.projections[:] / scan.flats[:])[:, 3:-3, 3:-3], scene[:, 3:-3, 3:-3], atol=1e-4)
+    np.testing.assert_array_equal(scan.projections[:, 5:7], scan.projections[:][:, 5:7])
+
+
+def test_a_zeiss_microscope_with_a_lens_has_parallel_rays(save):
+    scan = pnp.read_scan(save("zeiss", ImageInfo__XrayGeometry=np.uint32(2))[0])
+    assert (scan.source_to_axis, scan.pixel_size) == (None, (0.25, 0.25))

@@ -69,7 +69,7 @@ class JointFit(Problem):
         residuals = self.likelihood.residuals(self._projected(estimate))
         return torch.stack(list(map(_gradient, self.channels, residuals)))
 
-    def evidence(self, estimate: torch.Tensor, first: bool) -> Evidence:
+    def evidence(self, estimate: torch.Tensor) -> Evidence:
         residuals = self.likelihood.residuals(self._projected(estimate))
         channels, *arrays = zip(*map(LeastSquares.evidence_in, self.channels, residuals, estimate), strict=True)
         return Evidence(replace(self, channels=list(channels)), *map(torch.stack, arrays))
@@ -116,7 +116,8 @@ def joint_fit(
     operators, sinograms = (A, DifferentialPhase(geometry, grid, sensitivity)), guess + likelihood.residuals(guess)
     channels = [least_squares(*each, whole.grid, coupled) for each in zip(operators, sinograms, weights, strict=True)]
     shared = {
-        name: getattr(channels[1], name) for name in ("window", "coupled", "joined", "inner_steps", "applications")
+        name: getattr(channels[1], name)
+        for name in ("window", "coupled", "joined", "density", "inner_steps", "applications")
     }
     return JointFit(
         likelihood=likelihood,

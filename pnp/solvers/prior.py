@@ -10,7 +10,7 @@ import torch
 from denoisers.base import Denoiser
 from pnp.solvers.arrays import Large, blockwise, gathered
 from pnp.solvers.problem import Evidence, slice_rms
-from pnp.solvers.tuning import AIR_PULL
+from pnp.solvers.tuning import AIR_PULL, UNGUIDED, UNGUIDED_POWER
 
 GUIDED_MEMORY = 200  # bytes for each voxel that a guided prior takes at once
 
@@ -25,23 +25,24 @@ class Prior:
     def __call__(self, point: Large) -> Large:
         return self.denoise(point)
 
-    def followed_by(self, then: Callable[[Large], Large], averagedness: float, broad_stiffness: float) -> Self:
+    def followed_by(self, then: Callable[[Large], Large], averagedness: float) -> Self:
         """In a composition, the odds a / (1 - a) add."""
         both = self.averagedness
         if both is not None and both < 1:
             odds = sum(each / (1 - each) for each in (both, averagedness))
             both = odds / (1 + odds)
-        stiffness = max(self.broad_stiffness, broad_stiffness)
-        return replace(self, denoise=lambda point: then(self(point)), averagedness=both, broad_stiffness=stiffness)
+        return replace(self, denoise=lambda point: then(self(point)), averagedness=both, broad_stiffness=1.0)
 
 
 def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: float, nonnegative: bool) -> Prior:
     """The prior that suits the noise in `evidence`. Its estimate is the guide; the `first` is only a blurred FBP."""
     problem, guide, gradient, noise, sigma, _ = evidence
     if (guided := denoiser.as_prior()) is None:
+        sigma = strength * UNGUIDED * problem.density**UNGUIDED_POWER * sigma
         apply = partial(_slice_by_slice, denoiser)
-        denoise = lambda point: blockwise(apply, point, strength * sigma, memory=denoiser.memory)  # noqa: E731
-        prior = Prior(denoise, strength * sigma, denoiser.averagedness)
+        prior = Prior(
+            lambda point: blockwise(apply, point, sigma, memory=denoiser.memory), sigma, denoiser.averagedness
+        )
     else:
         coupled, run = problem.coupled, partial(blockwise, halo=int(problem.coupled), memory=GUIDED_MEMORY)
         shares = (problem.noise / sigma).clamp(0.03, 30), (gathered(slice_rms, guide) / sigma).clamp(0.3, 300) / 10
@@ -52,8 +53,8 @@ def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: f
         prior = Prior(denoise, strength * sigma, guided.averagedness(coupled), guided.broad_stiffness)
     if (air := problem.air) is not None:
         pull = partial(blockwise, lambda air, each: each - AIR_PULL * each * air, air)
-        prior = prior.followed_by(pull, AIR_PULL / 2, 0.4 * AIR_PULL)
-    return prior.followed_by(clamped, 1 / 2, 1) if nonnegative else prior
+        prior = prior.followed_by(pull, AIR_PULL / 2)
+    return prior.followed_by(clamped, 1 / 2) if nonnegative else prior
 
 
 def clamped(estimate: Large) -> Large:

@@ -6,7 +6,8 @@ import torch
 
 import pnp
 from pnp.files import write_scan
-from pnp.pipeline import tasks
+from pnp.grating import oneshot
+from pnp.pipeline import methods, tasks
 from pnp.pipeline.report import Report
 from pnp.solvers.registry import METHODS
 from pnp.solvers.solve import Iteration
@@ -39,7 +40,7 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
     [
         ("parallel", FBP | {"post": "tv"}),
         ("parallel", FBP | {"pre": "tv", "binning": 2}),
-        ("parallel", {}),
+        pytest.param("parallel", {}, marks=pytest.mark.slow),
         ("parallel", TV | {"method": "pgd", "size": 20, "slices": "3:18"}),
         ("parallel", {"depth": 1, "iterations": 3}),
         ("fan", {"depth": 2, "iterations": 2, "slices": "5:12"}),
@@ -47,8 +48,9 @@ def assert_streams(scan, monkeypatch, tmp_path, **settings):
         ("fan", TV | {"depth": 3}),
         ("cone", FBP | {"post": "tv", "size": 70}),
         ("cone", FBP | {"binning": 2, "slices": "1:9", "crop_rows": "2:"}),
-        ("cone", {}),
-        ("cone", TV | {"post": "tv", "strength": 0.05}),  # which leaves noise for `post` to measure
+        pytest.param("cone", {}, marks=pytest.mark.slow),
+        # This strength leaves noise for `post` to measure.
+        pytest.param("cone", TV | {"post": "tv", "strength": 0.05}, marks=pytest.mark.slow),
         ("cone", TV | {"method": "pgd", "slices": "15:21", "size": 24, "nonnegative": True}),
     ],
 )
@@ -59,6 +61,7 @@ def test_streamed_equals_in_memory(beam, settings, monkeypatch, tmp_path):
     assert_streams(replace(scan, projections=counts), monkeypatch, tmp_path, beam=beam, **settings)
 
 
+@pytest.mark.slow
 def test_a_streamed_limited_angle_scan_equals_it_in_memory(monkeypatch, tmp_path):
     scan = rods("cone")
     third = slice(len(scan.angles) // 3)
@@ -139,6 +142,8 @@ class State(NamedTuple):
 
 
 class Landweber(Method):
+    strength = 0.5  # as its step is
+
     def start(self, image, gradient):
         return State(image, self.problem.rms(gradient))
 
@@ -181,6 +186,18 @@ def test_a_run_has_converged_only_if_every_slab_has():
     one = {name: Report(history=[Iteration(1, 1, 1)], sigmas=[1], outcome=name) for name in ("stopped", "diverged")}
     for reports, outcome in (([one["stopped"], Report()], "stopped"), (one.values(), "diverged")):
         assert [each.name for each in sum(reports, Report()).findings("1/mm")] == [outcome]
+
+
+def test_a_one_shot_scan_is_solved_once_on_the_grid_and_within_the_bound(monkeypatch):
+    scan = pnp.simulate(pnp.Simulation(size=48, voxel_size=3.2, slices=1, views=90, pitch=0.002, scan="one-shot")).scan
+    results, solve = [], oneshot.solve
+    monkeypatch.setattr(oneshot, "solve", lambda *given: results.append(solve(*given)) or results[-1])
+    monkeypatch.setattr(methods, "solve", None)
+    volume = run(scan, **TV, size=30, voxel_size=5, nonnegative=True).volume
+    assert len(results) == 1 and volume.shape == (1, 30, 30) and volume.min() == 0
+    np.testing.assert_array_equal(volume, results[0].volume[1])
+    monkeypatch.setattr(oneshot, "solve", lambda *given: replace(solve(*given), diverged=True))
+    assert "joint fit diverged" in run(scan, **TV, **FBP).notes[-1]
 
 
 def test_threads_hold_for_the_run_only():

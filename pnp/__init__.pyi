@@ -29,6 +29,8 @@ from .config.training import Training as Training
 from .pipeline import Reconstruction as Reconstruction
 from .pipeline import reconstruct as reconstruct
 from .pipeline import reconstruct_to as reconstruct_to
+from .pipeline.batch import Verdict as Verdict
+from .pipeline.batch import reconstruct_many as reconstruct_many
 from .preprocess.grating.retrieval import retrieve as retrieve
 from .scan import Scan as Scan
 from .simulation.dose import thin as thin

@@ -11,6 +11,7 @@ class Finding:
     name: str  # for programs, such as "axis"
     wording: str  # a format string, whose fields are the keys of `values`
     values: dict[str, Any] = field(default_factory=dict)
+    warning: bool = False  # the result may be worse than the user expects
 
     def __str__(self) -> str:
         return self.wording.format(**self.values)

@@ -72,11 +72,12 @@ def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str
     trial = preview(scan, config, TRIAL_SLICES)
     seconds = {"fbp": (time.perf_counter() - start) * voxels / trial.volume.size}
     if config.method != "fbp":
-        solved = sum(map(len, slabs)) * math.prod(shape[1:])
-        seconds[config.method] = seconds["fbp"] + solved * _solver_seconds(scan, config, shape[2])
+        width = job.grid(slices).shape[2]  # a solver needs the whole slice, whatever part is kept
+        solved = sum(map(len, slabs)) * width**2
+        seconds[config.method] = seconds["fbp"] + solved * _solver_seconds(scan, config, width)
     return {
         "Volume": f"{' x '.join(map(str, shape))} voxels of {middle.grid.voxel_size[2]:.4g} {middle.length_unit}, "
-        + size_text(4 * voxels),
+        + size_text(np.dtype(config.dtype).itemsize * voxels),
         "Noise": f"{noise:.2g} {middle.units} in the middle slice by FBP"
         + (f", {noise / bright:.1%} of its bright parts" if bright else ""),
         "Memory": f"about {size_text(peak)}",
@@ -105,7 +106,8 @@ def _middle(scan: Scan, config: Config, count: int) -> Config:
     slices = detector_region(scan, config).slices(config.slices)
     kept = slices[max(len(slices) - count + 1, 0) // 2 :][:count]
     return config.model_copy(
-        update={"slices": f"{kept.start}:{kept.stop}", "pre": None, "post": None, "scheduler": None}
+        update={"slices": f"{kept.start}:{kept.stop}", "mask": False}
+        | dict.fromkeys(["pre", "post", "scheduler", "water"])
     )
 
 
@@ -115,6 +117,7 @@ def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
     coarse: dict[str, Any] = {
         "binning": config.binning * factor,
         "slices": None,
+        "roi": None,
         "size": config.size and -(-config.size // factor),
     }
     coarse["voxel_size"] = config.voxel_size and config.voxel_size * factor

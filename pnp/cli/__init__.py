@@ -10,8 +10,9 @@ import typer
 
 from pnp import __version__
 from pnp.cli.flags import Sectioned
+from pnp.storage.errors import one_line
 
-COMMANDS = ("reconstruct", "compare", "denoise", "info", "demo", "simulate", "train", "evaluate", "explain")
+COMMANDS = ("reconstruct", "batch", "compare", "denoise", "info", "demo", "simulate", "train", "evaluate", "explain")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -26,8 +27,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="pnp")
     except (ValueError, OSError, MemoryError) as error:
-        cause = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
-        print("Error:", " ".join(cause.split()) or "out of memory.", file=sys.stderr)
+        print("Error:", one_line(error), file=sys.stderr)
         raise SystemExit(1) from None
 
 

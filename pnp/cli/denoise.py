@@ -12,20 +12,20 @@ from pnp.config.denoising import DenoisingOptions
 
 @with_settings(DenoisingOptions)
 def denoise(
-    images: Annotated[Path, typer.Argument(help="TIFF, HDF5, .npy, NIfTI or DICOM, or a folder of TIFF or DICOM.")],
+    images: Annotated[Path, typer.Argument(help="TIFF, HDF5, .npy, NIfTI, Zarr or DICOM: a file or a folder.")],
     output: Output,
     settings: DenoisingOptions,
     select: Select = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Denoise reconstructed slices. The output is .h5, .tif, .npy, .nii, .nii.gz, or a folder of TIFF or DICOM."""
+    """Denoise reconstructed slices. The output is .h5, .tif, .npy, .nii(.gz), .zarr, or a folder of slices."""
     from pnp.images.denoising import denoise_stack
     from pnp.images.reading import read_stack
 
     stack = read_stack(images, select)
     for note in stack.notes:
         print(note)
-    sigmas = denoise_stack(stack, output, settings, overwrite)
+    sigmas = denoise_stack(stack, output, settings, overwrite, print)
     if settings.sigma is None:
         print(_estimated(sigmas.tolist(), "" if stack.units == "unknown" else f" {stack.units}"))
     print(f"Wrote {output}: {' x '.join(map(str, stack.slices.shape))}, denoised by {settings.denoiser}.")

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-import typer
 from tqdm import tqdm
 
 QUIET = 10  # seconds at least between two lines of a log, but for each stage's first and last
@@ -25,7 +24,7 @@ class Display:
         self._bar.close()
         if kind is KeyboardInterrupt:
             print(f"Interrupted, so {self._output} was not written. The same command resumes the run.", file=sys.stderr)
-            raise typer.Exit(130)
+            raise SystemExit(130)
 
     def advance(self, stage: str, done: int, total: int) -> None:
         self._count, begun = (done, total), stage != self._stage

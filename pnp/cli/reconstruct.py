@@ -1,44 +1,54 @@
 """`pnp reconstruct`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pnp.cli.flags import Output, Overwrite, with_settings
 from pnp.cli.progress import Display
 from pnp.config import Config
-from pnp.files import check_output
+from pnp.files import check_output, check_volume
+from pnp.storage.formats import format_of
+
+if TYPE_CHECKING:
+    from pnp.pipeline import Reconstruction
+    from pnp.scan import Scan
 
 
 @with_settings(Config)
 def reconstruct(
     scan: Annotated[
-        Path, typer.Argument(help="The scan: an HDF5, NeXus, TIFF, .npy, MATLAB or .xtekct file, or a folder.")
+        Path,
+        typer.Argument(help="The scan: HDF5, NeXus, TIFF, FITS, PNG, raw, .npy, MATLAB, or a scanner's own files."),
     ],
     output: Output,
     settings: Config,
     overwrite: Overwrite = False,
 ) -> None:
-    """Reconstruct a raw scan into a .h5, .tif or .npy volume. A preview with FBP beside it is saved as NAME.png.
+    """Reconstruct a raw scan. The output is .h5, .tif, .npy, .nii, .nii.gz, .zarr, or a folder of TIFF slices.
 
-    A scan of any size is streamed within --memory. If the run is cut short, the same command resumes it.
+    A preview with FBP beside it is saved as NAME.png. A scan of any size is streamed within --memory. If the run is cut
+    short, the same command resumes it.
     """
-    preview, plot = output.with_suffix(".png"), output.with_name(f"{output.stem}-convergence.png")
     scan.stat()
-    check_output(output, [scan], overwrite)
-    for picture in [preview] if settings.method == "fbp" else [preview, plot]:
-        try:
-            check_output(picture, [scan], overwrite, (".png",))
-        except ValueError as error:
-            raise ValueError(f"The run saves a picture beside {output}, but {error}") from None
-
-    with Display(output) as display:
+    check_volume(output, [scan], overwrite)
+    _pictures(output, [scan], settings, overwrite)
+    with Display(output):  # for a Ctrl-C
         from pnp.acquisition.settings import read_scan
-        from pnp.pipeline import reconstruct_to
 
         data = read_scan(scan, settings)
-        print(f"Reconstructing {scan}: projections of {' x '.join(map(str, data.projections.shape))}.")
+    run_shown(output, data, settings, overwrite)
+
+
+def run_shown(output: Path, data: "Scan", settings: Config, overwrite: bool) -> "Reconstruction":
+    """One run, with its progress, its notes and its pictures."""
+    preview, plot = _pictures(output, data.sources, settings, overwrite)
+    with Display(output) as display:
+        from pnp.pipeline import reconstruct_to
+
+        print(f"Reconstructing {data.sources[0]}: projections of {' x '.join(map(str, data.projections.shape))}.")
         one_shot = data.projections.shape[1:-2] == (1,)  # its fit has a prior under any method
         if settings.method == "fbp" and not one_shot and (unused := _solver_flags(settings)):
             print(f"FBP has no prior, so this has no effect: {', '.join(unused)}. --post NAME denoises its slices.")
@@ -50,6 +60,20 @@ def reconstruct(
     for note in result.notes[len(data.notes) :]:
         print(note)
     print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}) and {preview}.")
+    return result
+
+
+def _pictures(output: Path, inputs: Sequence[Path], settings: Config, overwrite: bool) -> tuple[Path, Path]:
+    """The names of the preview and the convergence plot, checked."""
+    named = output if output.name not in ("", "..") else output.resolve()
+    stem = named.name[: len(named.name) - len(format_of(named))].removesuffix(".ome")
+    preview, plot = named.with_name(f"{stem}.png"), named.with_name(f"{stem}-convergence.png")
+    for picture in [preview] if settings.method == "fbp" else [preview, plot]:
+        try:
+            check_output(picture, inputs, overwrite, (".png",))
+        except ValueError as error:
+            raise ValueError(f"The run saves a picture beside {output}, but {error}") from None
+    return preview, plot
 
 
 def _solver_flags(settings: Config) -> list[str]:

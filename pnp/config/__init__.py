@@ -9,12 +9,14 @@ from pnp.config.grating import GratingOptions
 from pnp.config.method import GridOptions, MethodOptions, ResourceOptions
 from pnp.config.reading import ReadingOptions
 from pnp.config.selfsupervised import SelfSupervisedOptions
+from pnp.config.storing import UnitOptions
 
 
 class Config(
     ResourceOptions,
     SelfSupervisedOptions,
     GratingOptions,
+    UnitOptions,
     GridOptions,
     CorrectionOptions,
     ReadingOptions,

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pnp.config.method import DenoiserName, MachineOptions
 from pnp.config.options import Options
+from pnp.config.storing import TypeOptions
 
 
 class DenoiserOptions(Options):
@@ -21,11 +22,11 @@ class DenoiserOptions(Options):
     """The noise's standard deviation, in the images' own unit. By default it is estimated from the slices."""
 
 
-class OutputOptions(Options):
+class OutputOptions(TypeOptions):
     """The denoised file."""
 
-    dtype: Literal["float32", "input"] = "float32"
-    """input keeps the input's integer type and scaling, rounding and clipping the values. DICOM output always does."""
+    dtype: Literal["float32", "uint16", "uint8", "input"] = "float32"  # type: ignore[assignment]
+    """Integers get one scale for the whole volume. input keeps the input's type and scaling, as DICOM always does."""
 
 
 class DenoisingOptions(MachineOptions, OutputOptions, DenoiserOptions):

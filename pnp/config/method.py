@@ -25,6 +25,12 @@ def _method(name: str) -> str:
     return choice
 
 
+def _box(text: str) -> str:
+    if not re.fullmatch(r"(-?\d+)?:(-?\d+)?,(-?\d+)?:(-?\d+)?", box := "".join(text.split())):
+        raise ValueError("write the rows and then the columns, as in 100:300,250:400")
+    return box
+
+
 def check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name.lower()):
         raise ValueError(f"There is no device {name!r}; choose auto, cpu, cuda or cuda:N.")
@@ -73,6 +79,10 @@ class GridOptions(Options):
     """A voxel's width, in pixels where no pixel size is known. By default it is a pixel's width at the axis."""
     size: int | None = Field(default=None, ge=1, le=65_536, title="VOXELS")
     """Voxels across a slice. By default the slice covers the field of view."""
+    roi: Annotated[str, AfterValidator(_box)] | None = Field(default=None, title="Y0:Y1,X0:X1")
+    """A region of interest: keep only these rows and columns of the full slice, counted as in Python."""
+    mask: bool = False
+    """Set the voxels outside the field of view to air's value."""
 
 
 class MachineOptions(Options):

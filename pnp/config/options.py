@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from pnp.storage.errors import blame
-from pnp.storage.formats import FORMAT_VERSION, VOLUME_SUFFIXES, check_version
+from pnp.storage.formats import FORMAT_VERSION, NIFTI_SUFFIXES, VOLUME_SUFFIXES, check_version, format_of
 
 
 class Options(BaseModel):
@@ -77,7 +77,7 @@ class Options(BaseModel):
     @classmethod
     def _read(cls, path: Path) -> dict[str, Any]:
         with blame(path):
-            if path.suffix.lower() in VOLUME_SUFFIXES:
+            if path.is_dir() or format_of(path) in (*VOLUME_SUFFIXES, *NIFTI_SUFFIXES):
                 from pnp.storage.metadata import stored_config
 
                 values = json.loads(stored_config(path))

@@ -27,6 +27,7 @@ class Found:
     times: dict[str, Doubles] = field(default_factory=dict)  # a stack's exposure times: one, or one for each frame
     file_times: dict[Path, float] = field(default_factory=dict)  # those that image files state
     beams: dict[str, Doubles] = field(default_factory=dict)  # likewise, the beam's strength
+    shifts: Doubles | None = None  # (view, row and column): the pixels by which each frame must be moved
     taken: set[str] = field(default_factory=set)  # the options that named something inside the file
 
 

@@ -14,12 +14,13 @@ from pnp.files.folders import named_images, read_folder, read_image_file
 from pnp.files.found import Found, role
 from pnp.files.frames import arranged, mirrored, picked, read_npy
 from pnp.files.matlab import read_matlab
+from pnp.files.motion import apply_shifts
 from pnp.files.nexus import read_nexus
 from pnp.files.nikon import nikon_settings, read_nikon
 from pnp.files.series import IMAGE_READERS
 from pnp.files.skyscan import read_skyscan, skyscan_logs
 from pnp.files.tree import Tree, find_projections, sibling
-from pnp.files.zeiss import read_zeiss
+from pnp.files.zeiss import read_zeiss, read_zeiss_frames
 from pnp.scan import Frames, Scan, check_size
 from pnp.storage.errors import blame, listed
 from pnp.storage.metadata import open_hdf5
@@ -44,6 +45,7 @@ def read_stored(path: Path, options: ReadingOptions) -> Scan:
         _arrange(found)
         equalise(found)
         _unflip(found)
+        apply_shifts(found)
         done = {*LAYOUT, *found.taken, "angle_unit"}
         return Scan(
             **found.fields,
@@ -108,6 +110,8 @@ def _named_frames(key: str, name: str, scan: Path, found: Found) -> Frames:
     if path.suffix.lower() == ".npy":
         found.sources.append(path)
         return read_npy(path)
+    if path.suffix.lower() in (".xrm", ".txrm"):
+        return read_zeiss_frames(path, key, found)
     if not path.is_file() or not h5py.is_hdf5(path):
         return named_images(key, name, scan if scan.is_dir() else scan.parent, found)
     with blame(path), open_hdf5(path) as file:

@@ -38,7 +38,7 @@ class Section:
         return self.values.get(key, default)
 
     def number(self, key: str) -> float:
-        if not re.fullmatch(r"[-+]?\d{1,12}([.,]\d*)?([eE][-+]?\d\d?)?", value := self.text(key)):
+        if not re.fullmatch(r"[-+]?(\d{1,12}([.,]\d*)?|[.,]\d+)([eE][-+]?\d\d?)?", value := self.text(key)):
             raise ValueError(f"{key} must be a number, but is {value!r}." if value else f"it does not give {key}.")
         return float(value.replace(",", "."))
 

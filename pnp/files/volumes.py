@@ -3,16 +3,16 @@
 import io
 import math
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import h5py
 import numpy as np
 import tifffile
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from operators.checks import lengths
 from pnp import __version__
@@ -44,12 +44,15 @@ class Header:
         config: str,
         dtype: str = "<f4",
         scaling: tuple[float, float] | None = None,
+        origin: tuple[float, ...] | None = None,
+        scan_digest: str | None = None,
     ) -> Self:
         """`length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text.
 
         `dtype` is little-endian. `scaling` is the slope and the intercept that turn stored integers into values.
         """
         facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
+        facts |= {"origin": origin, "scan_digest": scan_digest}
         facts |= dict(zip(("scale_factor", "add_offset"), scaling or (), strict=False))
         known = {name: fact for name, fact in facts.items() if fact is not None}
         return cls(tuple(map(int, shape)), lengths("voxel_size", voxel_size, 3), length_unit, known, dtype)
@@ -57,6 +60,20 @@ class Header:
     @property
     def nbytes(self) -> int:
         return np.dtype(self.dtype).itemsize * math.prod(self.shape)
+
+    @property
+    def origin(self) -> NDArray[np.float64]:
+        """The first voxel's centre, (z, y, x). Unless it is known, the volume's middle is at 0."""
+        return np.array(self.facts.get("origin", (1 - np.array(self.shape)) / 2 * self.voxel_size), np.float64)
+
+    @property
+    def text(self) -> str:
+        """For formats that have no attributes."""
+        return "\n".join(f"{key} = {value}" for key, value in (self.facts | {"length_unit": self.length_unit}).items())
+
+    def of_slice(self, index: int) -> Self:
+        origin = self.origin + np.array([index * self.voxel_size[0], 0, 0])
+        return replace(self, shape=(1, *self.shape[1:]), facts=self.facts | {"origin": tuple(origin.tolist())})
 
     def write(self, file: io.BufferedRandom, suffix: str) -> int:
         """Write all but the values, and give the offset at which they belong."""
@@ -88,6 +105,14 @@ def volume_writer(path: str | Path, shape: Sequence[int], **facts: Any) -> Itera
             raise ValueError(f"{path} was not written: only {written} of its {header.shape[0]} slices were given.")
 
 
+def write_volume(path: Path, header: Header, slices: Iterable[ArrayLike]) -> None:
+    """Straight into `path`, for a caller that gives it its name afterwards."""
+    with path.open("w+b") as file:
+        file.seek(header.write(file, path.suffix))
+        for image in slices:
+            file.write(np.ascontiguousarray(image, header.dtype).data)
+
+
 def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:
     allocate = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     allocate.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -102,7 +127,7 @@ def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:
         plot.attrs.update(NX_class="NXdata", signal="volume", axes=["z", "y", "x"])
         plot["volume"] = volume
         for axis, (name, count, size) in enumerate(zip("zyx", header.shape, header.voxel_size, strict=True)):
-            plot[name] = (np.arange(count) - (count - 1) / 2) * size
+            plot[name] = header.origin[axis] + np.arange(count) * size
             plot[name].attrs["units"] = header.length_unit
             plot.attrs[f"{name}_indices"] = axis
         return int(volume.id.get_offset())
@@ -110,15 +135,14 @@ def _start_hdf5(file: io.BufferedRandom, header: Header) -> int:
 
 def _start_tiff(file: io.BufferedRandom, header: Header) -> int:
     depth, height, width = header.voxel_size
-    info = "\n".join(f"{key} = {value}" for key, value in header.facts.items())
     metadata: dict[str, Any] = {"axes": "ZYX"}
     big = header.nbytes > CLASSIC_TIFF_BYTES or np.dtype(header.dtype).char not in "BHhf"
     if big:  # ImageJ's own format has no BigTIFF variant and few types, and Fiji opens those through Bio-Formats
-        metadata["Description"] = info
+        metadata["Description"] = header.text
         for axis, size in zip("ZYX", header.voxel_size, strict=True):
             metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": header.length_unit}
     else:
-        metadata |= {"spacing": depth, "unit": header.length_unit, "Info": info}
+        metadata |= {"spacing": depth, "unit": header.length_unit, "Info": header.text}
         if "scale_factor" in (facts := header.facts):  # as ImageJ's straight-line calibration
             metadata |= {"cf": 0, "c0": facts["add_offset"], "c1": facts["scale_factor"], "vunit": facts["units"]}
     with tifffile.TiffWriter(file, bigtiff=big, ome=big, imagej=not big, byteorder="<") as tiff:

@@ -1,6 +1,9 @@
 """Zeiss (Xradia) .txrm: a compound file with one stream for each frame and each setting."""
 
+import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,10 @@ import olefile
 from numpy.typing import NDArray
 
 from pnp.files.found import Found
-from pnp.files.planes import Plane, stacked
+from pnp.files.frames import LazyFrames
+from pnp.files.planes import stacked
 from pnp.scan import check_size
-from pnp_runtime.arrays import Floats
+from pnp.storage.errors import blame
 
 CONE = 1  # XrayGeometry
 _TYPES: dict[int, np.dtype[Any]] = {5: np.dtype("<u2"), 10: np.dtype("<f4")}  # by DataType
@@ -42,24 +46,6 @@ class _Stream:
         return np.frombuffer(content, self.dtype).reshape(-1, self.shape[1])
 
 
-@dataclass(frozen=True, eq=False)
-class _Shifted:
-    """A frame that is moved by whole pixels. The detector's gains don't move, so they are taken out first."""
-
-    path: Path
-    shape: tuple[int, ...]
-    stored: _Stream
-    gains: Floats
-    shift: tuple[int, ...]  # (row, column)
-    dtype = np.dtype(np.float32)
-
-    def read(self, rows: slice) -> NDArray[Any]:
-        down = np.clip(np.arange(rows.start, rows.stop) - self.shift[0], 0, self.shape[0] - 1)
-        across = np.clip(np.arange(self.shape[1]) - self.shift[1], 0, self.shape[1] - 1)
-        band = slice(int(down[0]), int(down[-1]) + 1)
-        return (self.stored.read(band) / self.gains[band])[np.ix_(down - down[0], across)]
-
-
 class _File:
     def __init__(self, path: Path, ole: olefile.OleFileIO) -> None:
         self.path, self.ole, self.size = path.absolute(), ole, path.stat().st_size
@@ -76,7 +62,7 @@ class _File:
         return values.astype(np.float64)
 
     def has(self, name: str) -> bool:
-        return name.lower() in self.entries
+        return bool(self.ole.exists(name))
 
     def frame(self, name: str, shape: tuple[int, ...], kind: str) -> _Stream:
         if (dtype := _TYPES.get(code := int(self.numbers(kind, "<u4")[0]))) is None:
@@ -98,23 +84,54 @@ class _File:
 
 
 def read_zeiss(path: Path, found: Found) -> None:
-    with path.open("rb") as stream, olefile.OleFileIO(stream, raise_defects=olefile.DEFECT_INCORRECT) as ole:
-        file = _File(path, ole)
+    with _opened(path) as file:
         if file.has(mode := "ImageInfo/AcquisitionMode") and file.numbers(mode, "<u4")[0]:
             raise ValueError("it holds a volume or single images, not the views of a tomography.")
-        counts = ["NoOfImages", *["ImagesTaken"] * file.has("ImageInfo/ImagesTaken")]
-        sizes = [int(file.numbers(f"ImageInfo/{key}", "<u4")[0]) for key in ("ImageHeight", "ImageWidth", *counts)]
-        shape, count = tuple(sizes[:2]), min(sizes[2:])  # a scan that was stopped has fewer than were planned
-        check_size("projections", (count, *shape))
-        frames = [
-            file.frame(f"ImageData{index // 100 + 1}/Image{index + 1}", shape, "ImageInfo/DataType")
-            for index in range(count)
-        ]
-        found.fields["angles"] = np.deg2rad(file.numbers("ImageInfo/Angles", "<f4", count))
+        count, *shape = (frames := _images(file, "projections", found)).shape
+        found.fields.update(projections=frames, angles=np.deg2rad(file.numbers("ImageInfo/Angles", "<f4", count)))
         _read_geometry(file, found)
-        if file.has("ReferenceData/Image") and not found.options.flats:
-            found.fields["flats"] = stacked([file.frame("ReferenceData/Image", shape, "ReferenceData/DataType")])
-        found.fields["projections"] = stacked(_aligned(file, frames, found))
+        if not found.options.flats:
+            _read_references(file, tuple(shape), found)
+        if all(map(file.has, names := [f"Alignment/{axis}-Shifts" for axis in "YX"])):  # stage errors and dithering
+            found.shifts = np.stack([file.numbers(name, "<f4", count) for name in names], 1)
+
+
+def read_zeiss_frames(path: Path, key: str, found: Found) -> LazyFrames:
+    """Flats or darks that were saved as an .xrm or .txrm file of their own."""
+    found.sources.append(path)
+    with blame(path), _opened(path) as file:
+        return _images(file, key, found)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[_File]:
+    with path.open("rb") as stream, olefile.OleFileIO(stream, raise_defects=olefile.DEFECT_INCORRECT) as ole:
+        yield _File(path, ole)
+
+
+def _images(file: _File, key: str, found: Found) -> LazyFrames:
+    counts = ["NoOfImages", *["ImagesTaken"] * file.has("ImageInfo/ImagesTaken")]
+    sizes = [int(file.numbers(f"ImageInfo/{name}", "<u4")[0]) for name in ("ImageHeight", "ImageWidth", *counts)]
+    shape, count = tuple(sizes[:2]), min(sizes[2:])  # a scan that was stopped has fewer than were planned
+    check_size(key, (count, *shape))
+    _read_times(file, key, count, found, "ImageInfo/ExpTimes")
+    names = (f"ImageData{index // 100 + 1}/Image{index + 1}" for index in range(count))
+    return stacked([file.frame(name, shape, "ImageInfo/DataType") for name in names])
+
+
+def _read_references(file: _File, shape: tuple[int, ...], found: Found) -> None:
+    """One flat, or several that were taken along the scan."""
+    numbered = (f"MultiReferenceData/Image{number}" for number in itertools.count(1))
+    if names := [*itertools.takewhile(file.has, numbered)] or [*filter(file.has, ["ReferenceData/Image"])]:
+        group = names[0].partition("/")[0]
+        found.fields["flats"] = stacked([file.frame(name, shape, f"{group}/DataType") for name in names])
+        _read_times(file, "flats", len(names), found, f"{group}/ImageInfo/ExpTimes", f"{group}/ExpTime")
+
+
+def _read_times(file: _File, key: str, count: int, found: Found, *names: str) -> None:
+    if name := next(filter(file.has, names), None):
+        times = file.numbers(name, "<f4", count if file.ole.get_size(name) > 4 else 1)
+        found.times |= {key: times} if (times > 0).all() else {}
 
 
 def _read_geometry(file: _File, found: Found) -> None:
@@ -126,28 +143,3 @@ def _read_geometry(file: _File, found: Found) -> None:
         found.fields.update(source_to_axis=near, source_to_detector=near + beyond)
         pitch *= 1 + beyond / near
     found.fields["pixel_size"] = pitch
-
-
-def _aligned(file: _File, frames: list[_Stream], found: Found) -> list[Plane]:
-    """The frames, moved by the shifts that the scanner recorded for its stage's errors and its dithering."""
-    names = [f"Alignment/{axis}-Shifts" for axis in "YX"]
-    if not all(map(file.has, names)):
-        return [*frames]
-    shifts = np.stack([file.numbers(name, "<f4", len(frames)) for name in names], 1).round()
-    if not shifts.any():
-        return [*frames]
-    if (np.abs(shifts) >= (shape := frames[0].shape)).any():
-        raise ValueError(f"its shifts of up to {np.abs(shifts).max():g} pixels leave nothing of a frame.")
-    if found.options.flats or found.options.darks:
-        raise ValueError("its views are shifted, so only its own reference fits them; leave out --flats and --darks.")
-    gains = np.ones(shape, np.float32)
-    if "flats" in found.fields:
-        flat = found.fields["flats"][0].astype(np.float32)
-        if not (lit := np.isfinite(flat) & (flat > 0)).any():
-            raise ValueError("its reference image is blank.")
-        gains = np.where(lit, flat / (level := np.median(flat[lit])), np.nan)
-        found.fields["flats"] = np.broadcast_to(level, (1, *shape))
-    found.notes.append(f"The recorded shifts, of up to {np.abs(shifts).max():g} pixels, were applied in whole pixels.")
-    return [
-        _Shifted(each.path, shape, each, gains, tuple(by)) for each, by in zip(frames, shifts.astype(int), strict=True)
-    ]

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ import numpy as np
 from nibabel.openers import ImageOpener
 
 from pnp.files.frames import Box, LazyFrames
-from pnp.images.stack import Encoding, Stack
+from pnp.images.stack import Encoded, Encoding, Stack
 from pnp.scan import check_size
 from pnp.storage.errors import blame
 
+_COMMENT = b"pnp-ct\n"
 _MILLIMETRES = {"meter": 1000, "micron": 0.001}  # files that name no unit are in mm, by custom
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)  # it prints what it then raises
 
@@ -51,27 +51,27 @@ def read_nifti(path: Path) -> Stack:
     )
 
 
-def write_nifti(path: Path, slices: Iterable[np.ndarray], like: Stack, encoding: Encoding) -> None:
-    """Write (y, x) slices that are already encoded, placed in space as those of `like` are."""
-    header = _header(like) if like.nifti is None else like.nifti.copy()
-    header.set_data_dtype(encoding.dtype)
-    header.set_slope_inter(*encoding.scaling or ())
+def write_nifti(path: Path, volume: Encoded) -> None:
+    """Placed in space as the stack that it is like. What NIfTI has no field for goes into a comment."""
+    header = _header(volume) if volume.like.nifti is None else volume.like.nifti.copy()
+    header.set_data_dtype(volume.encoding.dtype)
+    header.set_slope_inter(*volume.encoding.scaling or ())
+    header.extensions[:] = [each for each in header.extensions if not each.content.startswith(_COMMENT)]
+    header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", _COMMENT + volume.header.text.encode()))
     header.set_data_offset(0)  # so that nibabel finds the place, after any extensions
-    header["descrip"] = b"Denoised by pnp-ct"
+    header["descrip"] = b"Written by pnp-ct"
     with ImageOpener(str(path), "wb") as file:
         header.write_to(file)
         file.write(bytes(header.get_data_offset() - file.tell()))
-        for image in slices:
-            file.write(image.astype(header.get_data_dtype()).tobytes())
-    with path.open("r+b") as written:
-        os.fsync(written.fileno())
+        for image in volume:
+            file.write(np.ascontiguousarray(image, header.get_data_dtype()).ravel().view(np.uint8).data)
 
 
-def _header(like: Stack) -> Any:
+def _header(volume: Encoded) -> Any:
+    like = volume.like
     shape, affine = like.slices.shape[::-1], like.affine
-    if affine is None:  # the reconstruction's own frame, whose origin is the volume's middle
-        sizes = np.array(like.voxel_size[::-1])
-        affine = nibabel.affines.from_matvec(np.diag(sizes), -sizes * (np.array(shape) - 1) / 2)
+    if affine is None:  # the reconstruction's own frame, which is right-handed as RAS is
+        affine = nibabel.affines.from_matvec(np.diag(like.voxel_size[::-1]), volume.header.origin[::-1])
     header: Any = nibabel.Nifti1Header() if max(shape) < 2**15 else nibabel.Nifti2Header()
     header.set_data_shape(shape)
     header.set_xyzt_units("mm" if like.length_unit == "mm" else "unknown")

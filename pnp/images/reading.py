@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,25 @@ from pnp.files.frames import Box, LazyFrames, read_npy
 from pnp.files.series import grouped, image_files, ordered
 from pnp.files.tiffs import read_tiffs
 from pnp.images.calibration import Calibration, stated_calibration, tiff_calibration
-from pnp.images.stack import Encoding, Stack, is_nifti
+from pnp.images.stack import Encoding, Stack
 from pnp.scan import check_size
 from pnp.storage.errors import blame, listed
-from pnp.storage.formats import TIFF_SUFFIXES
-from pnp.storage.metadata import described, hdf5_text, open_hdf5
+from pnp.storage.formats import NIFTI_SUFFIXES, TIFF_SUFFIXES, ZARR, format_of
+from pnp.storage.metadata import described, hdf5_text, open_hdf5, stored_facts
 from pnp_runtime import extras
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+_ZARR_MARKS = (".zgroup", ".zarray", "zarr.json")
 
 
 def read_stack(path: str | Path, select: str | None = None) -> Stack:
-    """The slices in a file or folder. `select` names an HDF5 dataset, a pattern of TIFF files or a DICOM series."""
+    """The slices in a file or folder. `select` names a dataset, a pattern of TIFF files or a DICOM series."""
     path = Path(path)
     with blame(path):
         path.stat()
-        suffix = path.suffix.lower()
+        suffix = format_of(path)
+        if suffix == ZARR or any((path / name).is_file() for name in _ZARR_MARKS):
+            return _zarr(path, select)
         if path.is_dir():
             return _folder(path, select)
         if suffix in TIFF_SUFFIXES:
@@ -37,13 +41,11 @@ def read_stack(path: str | Path, select: str | None = None) -> Stack:
             return _hdf5(path, select)
         if suffix == ".npy":
             return _stack(read_npy(path), [path])
-        if is_nifti(path):
-            from pnp.images.nifti import read_nifti
-
-            return read_nifti(path)
+        if suffix in NIFTI_SUFFIXES:
+            return _nifti(path)
         if _is_dicom(path):
             return _dicom([path], select)
-        raise ValueError("it is not TIFF, HDF5, .npy, NIfTI or DICOM; give one of those, or a folder of TIFF or DICOM.")
+        raise ValueError("it is not TIFF, HDF5, .npy, NIfTI or DICOM; give one, or a folder of TIFF, DICOM or Zarr.")
 
 
 def _stack(array: LazyFrames, paths: list[Path], calibrations: Sequence[Calibration] = (), **facts: Any) -> Stack:
@@ -51,7 +53,7 @@ def _stack(array: LazyFrames, paths: list[Path], calibrations: Sequence[Calibrat
     shape = array.shape
     if array.dtype.kind not in "biuf" or len(shape) < 2 or set(shape[:-3]) - {1}:
         raise ValueError(f"it holds {array.dtype} shaped {shape}; save real numbers shaped (y, x) or (z, y, x).")
-    if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]):
+    if len(shape) > 2 and shape[-1] <= 4 < min(shape[-3:-1]) and "origin" not in facts:
         raise ValueError(f"it is shaped {shape}, like colour or channels; save grey values shaped (y, x) or (z, y, x).")
     check_size("slices", shape)
     curves = {each._replace(units=None) for each in calibrations or [Calibration()]}
@@ -114,12 +116,29 @@ def _hdf5(path: Path, select: str | None) -> Stack:
             raise ValueError(f"its images are {found}; name one with --select.")
         sources: list[Path] = []
         array = hdf5.lazy(present[name], sources)
-        keys = ("units", "center", "voxel_size", "length_unit", "element_size_um", "scale_factor", "add_offset")
+        keys = "units center origin voxel_size length_unit element_size_um scale_factor add_offset".split()  # noqa: SIM905
         stated = {key: value for each in (file, present[name]) for key in keys if (value := hdf5_text(each, key))}
     sizes, unit = stated.get("element_size_um", ""), "um"
     if "voxel_size" in stated and ("length_unit" in stated or "element_size_um" not in stated):
         sizes, unit = stated["voxel_size"], stated.get("length_unit", "mm")
     return _stack(array, sources, [stated_calibration(stated)], **_facts(stated, _numbers(sizes), [unit] * 3))
+
+
+def _zarr(path: Path, select: str | None) -> Stack:
+    from pnp.images.ome_zarr import open_zarr
+
+    array, depth, stated, sizes, length_units = open_zarr(path, select)
+    if select not in (None, "0"):  # a coarser level begins elsewhere
+        stated.pop("origin", None)
+    return _stack(array, [path], [stated_calibration(stated)], chunk_depth=depth, **_facts(stated, sizes, length_units))
+
+
+def _nifti(path: Path) -> Stack:
+    from pnp.images.nifti import read_nifti
+
+    stack, stated = read_nifti(path), stored_facts(path)
+    unit = "pixel" if stated.get("length_unit") == "pixel" else stack.length_unit  # NIfTI has no such unit
+    return replace(stack, length_unit=unit, **_facts(stated, [], []))
 
 
 def _numbers(text: str) -> list[float]:
@@ -131,6 +150,8 @@ def _facts(stated: dict[str, str], sizes: Any, length_units: list[str]) -> dict[
     facts: dict[str, Any] = {"units": stated["units"]} if "units" in stated else {}
     if len(center := _numbers(stated.get("center", ""))) == 1:
         facts["center"] = center[0]
+    if len(origin := _numbers(stated.get("origin", ""))) == 3:
+        facts["origin"] = tuple(origin)
     sizes = np.ravel(sizes)
     if sizes.dtype.kind in "iuf" and 0 < len(sizes) <= 3 and (np.isfinite(sizes) & (sizes > 0)).all():
         scales = [units.factor(units.MILLIMETRES, unit) or 0 for unit in length_units]

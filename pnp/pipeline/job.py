@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
+
 from denoisers import registry
 from denoisers.base import Denoiser
 from denoisers.network import Network
@@ -12,6 +14,7 @@ from operators.grid import Grid
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
 from pnp.config import Config
+from pnp.config.correction import parse_range
 from pnp.pipeline import signal
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.region import Region
@@ -48,6 +51,9 @@ class Job:
                 raise ValueError(f"weights = {config.weights!r} is set, but neither the prior nor --post is a network.")
             made[owner] = registry.denoiser(str(names[owner]), weights=config.weights)
         pre = signal.plan(scan, config)
+        if config.water and (pre.signal, pre.units) != ("absorption", "1/mm"):
+            way_out = "give --pixel-size" if pre.signal == "absorption" else f"leave it out for the {pre.signal} signal"
+            raise ValueError(f"Hounsfield units, which --water asks for, need attenuation in 1/mm; {way_out}.")
         return cls(pre, made[0] or (registry.denoiser(config.denoiser) if pre.one_shot else None), made[1])
 
     @property
@@ -81,8 +87,28 @@ class Job:
         """What the method takes of the measurements."""
         return ("values", "weights") if self.prior else ("values",)
 
+    @property
+    def roi(self) -> list[range]:
+        """The rows and the columns of the full slice that are kept. `check_roi` refuses those that it lacks."""
+        whole = range(self.preprocessor.grid(range(1)).shape[2])
+        return [whole[parse_range(part)] or whole for part in (self.config.roi or ":,:").split(",")]
+
+    def check_roi(self) -> None:
+        """After calibration, since an offset axis widens the slice."""
+        size = self.preprocessor.grid(range(1)).shape[2]
+        for part in map(parse_range, (self.config.roi or ":").split(",")):
+            if not range(size)[part] or any(abs(end or 0) > size for end in (part.start, part.stop)):
+                raise ValueError(f"roi = {self.config.roi!r} is empty or out of range; a slice is 0:{size},0:{size}.")
+
+    def kept(self, slices: range) -> Grid:
+        """What the output holds of these slices."""
+        full, roi = self.preprocessor.grid(slices), self.roi
+        shifts = [(part.start + part.stop - full.shape[2]) / 2 * full.voxel_size[2] for part in roi]
+        return Grid((len(slices), *map(len, roi)), full.voxel_size, np.add(full.offset, [0, *shifts]).tolist())
+
     def grid(self, slices: range) -> Grid:
-        return self.preprocessor.grid(slices)
+        """What is computed of them. Only plain FBP gives a voxel without the rest of its slice."""
+        return self.kept(slices) if self.prior is None and self.post is None else self.preprocessor.grid(slices)
 
     def operator(self, slices: range) -> Operator:
         """Onto the binned rows that see these slices."""

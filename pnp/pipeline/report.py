@@ -45,8 +45,8 @@ class Report(BaseModel, ser_json_inf_nan="constants"):
     def findings(self, units: str) -> list[Finding]:
         """On the solves, if there were any."""
         if not self.history:  # under FBP, only a one-shot scan's fit can have diverged
-            doubt = Finding("diverged", "The joint fit diverged, so its sinograms are doubtful.")
+            doubt = Finding("diverged", "The joint fit diverged, so its sinograms are doubtful.", warning=True)
             return [doubt] if self.outcome == "diverged" else []
         values = {"sigma": float(np.median(self.sigmas)), "units": units, "iterations": len(self.history)}
         wording = "The prior's sigma is {sigma:.3g} {units}. {remark} " + OUTCOMES[self.outcome]
-        return [Finding(self.outcome, wording, values | {"remark": self.remark})]
+        return [Finding(self.outcome, wording, values | {"remark": self.remark}, self.outcome != "converged")]

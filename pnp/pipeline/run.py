@@ -34,6 +34,7 @@ def calibrated(scan: Scan, config: Config, executor: Executor[Report], callback:
     rows = job.preprocessor.rows_read(_rows(job, costs.slabs(job, budget)))
     spare = 0 if workers.remote else min(budget // 8, budget - needed)
     job = replace(job, preprocessor=signal.calibrate(held(scan, rows, spare, executor), config, workers.device))
+    job.check_roi()
     if job.prior and job.region.geometry.planar and not job.preprocessor.one_shot:
         job = replace(job, cover=planar_cover(job, workers.device))
     if isinstance(job.post, Noise2Inverse):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from pnp.pipeline.finishing import finished
 from pnp.pipeline.job import Job
 from pnp.pipeline.methods import backprojected, solved
 from pnp.pipeline.report import Report
@@ -51,14 +52,14 @@ def reconstruct(job: Job, slab: Slab, space: Workspace, device: torch.device) ->
     if middle in slab.core:
         at = middle - slab.padded.start
         preview = volume[at - core.start][None] if plain else backprojected(job, A, values, range(at, at + 1))
-        parts["preview"] = Part(preview.cpu().numpy().copy())
+        parts["preview"] = Part(finished(job, range(middle, middle + 1), preview.cpu().numpy().copy()))
     del values, weights
 
     volume = volume.saved("volume") if isinstance(volume, Streamed) else volume.cpu().numpy()
     if job.post is not None:
         for index, image in enumerate(denoise_slices(volume, job.post, device=device, tile=job.tile)):
             volume[index : index + 1] = image[None]
-    parts["volume"] = Part(volume, (slab.core.start - job.slices.start, 0))
+    parts["volume"] = Part(finished(job, slab.core, volume), (slab.core.start - job.slices.start, 0))
     return parts, report
 
 

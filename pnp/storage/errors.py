@@ -29,6 +29,14 @@ def blame(path: Path) -> Iterator[None]:
         raise BadFile(f"{path}: {cause}") from error
 
 
+def one_line(error: BaseException) -> str:
+    """For the user. Bad input raises ValueError or OSError; any other kind of error is named."""
+    if isinstance(error, OSError) and error.filename:
+        return " ".join(f"{error.filename}: {error.strerror}.".split())
+    kind = "" if isinstance(error, ValueError | OSError | MemoryError) else f"{type(error).__name__}: "
+    return kind + " ".join(str(error).split()) or "out of memory."
+
+
 def listed(names: Iterable[object], most: int = 6) -> str:
     """The first few of `names`, for a message."""
     words = list(map(str, names))

@@ -1,6 +1,7 @@
-"""The text that HDF5 and TIFF files hold beside their values."""
+"""The text that files hold beside their values."""
 
 import io
+import json
 import logging
 import os
 import re
@@ -14,24 +15,41 @@ import numpy as np
 import tifffile
 
 from pnp.storage.errors import blame
-from pnp.storage.formats import TIFF_SUFFIXES, check_version
+from pnp.storage.formats import FOLDER, NIFTI_SUFFIXES, TIFF_SUFFIXES, ZARR, check_version, format_of
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what it only logs the readers raise
 
 
 def stored_config(path: Path) -> str:
     """The JSON text of the settings that made an output."""
-    path.stat()
-    facts = {}
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        facts = described(path)[0]
-    elif h5py.is_hdf5(path):
-        with open_hdf5(path) as file:
-            facts = {key: hdf5_text(file["volume"], key) for key in ("config", "format_version") if "volume" in file}
-    if not facts.get("config"):
-        raise ValueError("it holds no config; give a TOML file, or a .h5 or .tif output of pnp.")
+    if not (facts := stored_facts(path)).get("config"):
+        raise ValueError("it holds no config; give a TOML file, or an output of pnp that is not .npy.")
     check_version(facts.get("format_version"))
     return facts["config"]
+
+
+def stored_facts(path: Path) -> dict[str, str]:
+    """What an output of any format says about the run that made it."""
+    path.stat()
+    if (kind := format_of(path)) == ZARR:
+        return json.loads(file.read_bytes()) if (file := path / ".zattrs").is_file() else {}
+    if kind in NIFTI_SUFFIXES:
+        import nibabel
+
+        header: Any = nibabel.load(path).header
+        return _lines("\n".join(each.content.decode(errors="replace") for each in header.extensions if each.code == 6))
+    if kind in (*TIFF_SUFFIXES, FOLDER):
+        first = min(path.glob("[!.]*.[tT][iI][fF]*"), default=None) if path.is_dir() else path
+        return described(first)[0] if first else {}
+    if not h5py.is_hdf5(path):
+        return {}
+    with open_hdf5(path) as root:
+        keys = ("config", "format_version", "scan_digest")
+        return {key: hdf5_text(root["volume"], key) for key in keys if "volume" in root}
+
+
+def _lines(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) = (.+)$", text, re.MULTILINE))
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -101,4 +119,4 @@ def described(path: Path) -> tuple[dict[str, str], list[Any], list[str]]:
         sizes, info = [1 / (down or 1), 1 / (across or 1)], imagej.get("Info")
         sizes = [abs(imagej.get("spacing", 1)), *sizes] if imagej else []  # ImageJ leaves out a spacing of 1
         named = [str(imagej.get(key, imagej.get("unit"))).replace("\\u00B5", "u") for key in ("zunit", "yunit", "unit")]
-    return dict(re.findall(r"^(\w+) = (.+)$", str(info), re.MULTILINE)), sizes, named
+    return _lines(str(info)), sizes, named

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pnp import __version__
+from pnp.files.output import is_fixed
 from pnp.storage.errors import listed
 from pnp.storage.formats import FORMAT_VERSION
 from pnp.streaming.disk import DiskArray
@@ -105,7 +106,7 @@ def stamps(paths: Iterable[str | Path | None]) -> str:
 def resumable(output: Path, identity: dict[str, Any], overwrite: bool) -> Iterator[Workspace]:
     """The workspace of `output`. It outlasts the block only if it holds recorded work and was not ended."""
     final = output.resolve()
-    folder = (final if final.is_dir() else final.parent) / f".{final.name}.partial"
+    folder = (final if is_fixed(final) else final.parent) / f".{final.name}.partial"
     folder.mkdir(exist_ok=True)
     try:
         lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)

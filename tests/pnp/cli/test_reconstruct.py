@@ -74,7 +74,7 @@ def test_a_run_shows_progress_and_its_config_repeats_it_on_any_machine(run):
     ("line", "cause"),
     [
         ("none.h5 -o out.h5", "Error: none.h5: No such file"),
-        (". -o out.h5", "no TIFF files of projections, but cut.h5, darks.npy"),
+        (". -o out.h5", "no image files of projections, but cut.h5, darks.npy"),
         ("scan.h5 -o out.h5 --angles 0:360:48", "not START:STOP, such as 0:180"),
         ("scan.h5 -o out.h5 --config darks.npy", "darks.npy: it holds no config"),
         ("scan.h5 -o photo.h5", "saves a picture beside photo.h5, but photo.png exists"),

@@ -69,3 +69,21 @@ def test_zeiss_shifts_move_the_object_and_not_the_detector(save):
 def test_a_zeiss_microscope_with_a_lens_has_parallel_rays(save):
     scan = pnp.read_scan(save("zeiss", ImageInfo__XrayGeometry=np.uint32(2))[0])
     assert (scan.source_to_axis, scan.pixel_size) == (None, (0.25, 0.25))
+
+
+def test_zeiss_references_along_the_scan_with_their_own_exposures(save, truth):
+    streams = {f"MultiReferenceData__Image{n}": np.full((3, 48), 1000 * n, np.float32) for n in (1, 2)}
+    streams |= {"MultiReferenceData__DataType": np.uint32(10), "ImageInfo__ExpTimes": np.full(36, 4, np.float32)}
+    scan = pnp.read_scan(save("zeiss", MultiReferenceData__ImageInfo__ExpTimes=np.float32([1, 2]), **streams)[0])
+    np.testing.assert_array_equal(scan.flats, np.full((2, 3, 48), 4000))
+    np.testing.assert_array_equal(scan.projections, truth.counts)
+
+
+def test_shifted_zeiss_views_take_flats_and_darks_from_other_files(save, tmp_path):
+    flat, dark = np.random.default_rng(0).integers(1, 900, (2, 1, 8, 9), np.uint16) * np.uint16([[[[8]]], [[[1]]]])
+    save("zeiss", counts=flat + dark)[0].rename(tmp_path / "ref.xrm")
+    np.save(tmp_path / "dark.npy", dark)
+    shifts = {f"Alignment__{axis}_Shifts": np.float32([0, 2, -1]) for axis in "XY"}
+    path, _ = save("zeiss", counts=(flat // 4 + dark).repeat(3, 0), **shifts)
+    scan = pnp.read_scan(path, flats=tmp_path / "ref.xrm", darks=tmp_path / "dark.npy")
+    np.testing.assert_allclose((scan.projections[:] - scan.darks) / (scan.flats - scan.darks), 0.25, rtol=1e-5)

@@ -43,7 +43,8 @@ def test_voxel_sizes_go_both_ways(run, noisy):
     assert struct.unpack_from("<4h", raw, 40) == (3, 51, 48, 5) and raw[123] == 2 and raw[344:348] == b"n+1\0"
     assert struct.unpack_from("<4f", raw, 76) == pytest.approx((1, 0.1, 0.2, 0.3))
     assert struct.unpack_from("<12f", raw, 280) == pytest.approx((0.1, 0, 0, -2.5, 0, 0.2, 0, -4.7, 0, 0, 0.3, -0.6))
-    np.testing.assert_array_equal(np.frombuffer(raw, "<f4", offset=352), noisy.ravel())
+    (offset,) = struct.unpack_from("<f", raw, 108)
+    np.testing.assert_array_equal(np.frombuffer(raw, "<f4", offset=int(offset)), noisy.ravel())
 
 
 @pytest.mark.parametrize("name", ["cut.nii", "cut.nii.gz", "flipped.nii.gz", "times.nii", "text.nii"])

@@ -11,7 +11,7 @@ from pnp.config.training import Training
 PAGE = Path(__file__).with_name("configuration.md")
 MARK = "<!-- `make docs` writes what follows. -->"
 MODELS: dict[str, type[Options]] = {
-    "`pnp reconstruct`, `compare` and `info`; `pnp.Config`": Config,
+    "`pnp reconstruct`, `batch`, `compare` and `info`; `pnp.Config`": Config,
     "`pnp denoise` and `explain`": DenoisingOptions,
     "`pnp simulate`; `pnp.Simulation`": Simulation,
     "`pnp train`; `pnp.Training`": Training,

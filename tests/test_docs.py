@@ -46,7 +46,7 @@ def provide(word):
     path, scan, side = Path(word), rods(rows=8), 360 if word == "slices.tif" else 48
     clean = np.kron(np.eye(3, dtype=np.float32), np.ones((2, side // 3, side // 3), np.float32))
     images = clean + ("clean" not in word) * np.random.default_rng(0).normal(0, 0.1, clean.shape).astype(np.float32)
-    if word == "scan.h5":
+    if word in ("scan.h5", "monday.h5", "tuesday.h5"):
         write_scan(path, scan)
     elif word.endswith(".h5"):
         pnp.reconstruct(scan, pnp.Config(method="fbp", window="hann" if "truth" in word else "ramp")).save(path)

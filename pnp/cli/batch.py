@@ -1,6 +1,7 @@
 """`pnp batch`."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,8 +31,9 @@ def batch(
     from pnp.pipeline.batch import outputs, verdicts
 
     planned, known = outputs(scans, output, format), []
+    run = partial(run_shown, settings=settings, overwrite=overwrite)
     try:
-        for verdict in verdicts(planned, settings, overwrite, lambda *given: run_shown(*given, settings, overwrite)):
+        for verdict in verdicts(planned, settings, overwrite, run):
             known.append(verdict)
             print(f"Scan {len(known)} of {len(planned)}, {verdict.scan}: {verdict.status}. {verdict.reason}".rstrip())
             print(flush=True)

@@ -47,8 +47,11 @@ def read_skyscan(path: Path, found: Found) -> None:
     if settings.text("Flat Field Correction").upper() == "ON" and settings.text("Reference Intensity"):
         found.fields["flats"] = np.broadcast_to(np.float32(number("Reference Intensity")), (1, *shape[1:]))
     settings.note_unused(("Image Rotation",), found)
-    if not settings.text("TS modified at"):  # or else the files have been shifted already
-        _check_drift(path.parent / f"{prefix}_TS.csv", found)
+    if (table := path.parent / f"{prefix}_TS.csv").is_file():
+        if settings.text("TS modified at"):
+            found.notes.append(f"By the log, the scanner has shifted the projections, so {table.name} was not used.")
+        else:
+            _check_drift(table, found)
 
 
 def _projections(settings: Section, folder: Path) -> list[Path]:
@@ -58,7 +61,8 @@ def _projections(settings: Section, folder: Path) -> list[Path]:
 
 def _check_drift(table: Path, found: Found) -> None:
     """The scanner's table of the source's thermal drift: each view's number, and its two shifts in pixels."""
-    if table.is_file():
-        shifts = re.findall(r"^\s*\d+\s*,\s*([-+]?\d+\.?\d*)\s*,\s*([-+]?\d+\.?\d*)", read_text(table), re.MULTILINE)
-        for each in np.array(shifts, np.float64).T:
-            check_still(found, table.name, each, 1.0)
+    shifts = re.findall(r"^\s*\d+\s*,\s*([-+]?\d+\.?\d*)\s*,\s*([-+]?\d+\.?\d*)", read_text(table), re.MULTILINE)
+    if not shifts:
+        found.notes.append(f"{table.name} holds no rows of a number and two shifts, so it was not used.")
+    for each in np.array(shifts, np.float64).T:
+        check_still(found, table.name, each, 1.0)

@@ -51,7 +51,7 @@ class Header:
 
         `dtype` is little-endian. `scaling` is the slope and the intercept that turn stored integers into values.
         """
-        facts = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
+        facts: dict[str, Any] = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
         facts |= {"origin": origin, "scan_digest": scan_digest}
         facts |= dict(zip(("scale_factor", "add_offset"), scaling or (), strict=False))
         known = {name: fact for name, fact in facts.items() if fact is not None}

@@ -64,7 +64,7 @@ def write_nifti(path: Path, volume: Encoded) -> None:
         header.write_to(file)
         file.write(bytes(header.get_data_offset() - file.tell()))
         for image in volume:
-            file.write(np.ascontiguousarray(image, header.get_data_dtype()).ravel().view(np.uint8).data)
+            file.write(image.astype(header.get_data_dtype(), copy=False).tobytes())
 
 
 def _header(volume: Encoded) -> Any:

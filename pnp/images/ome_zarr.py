@@ -67,7 +67,7 @@ def write_zarr(path: Path, volume: Encoded) -> None:
     while len(shapes) < 2 or max(shapes[-1]) > CHUNK:
         shapes.append(tuple(-(-count // 2) for count in shapes[-1]))
     scaling = {key: header.facts[key] for key in ("scale_factor", "add_offset") if key in header.facts}
-    root = zarr.create_group(LocalStore(path), zarr_format=2)
+    root: Any = zarr.create_group(LocalStore(path), zarr_format=2)
     arrays = [
         root.create_array(
             str(level),

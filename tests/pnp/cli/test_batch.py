@@ -66,7 +66,8 @@ def test_only_the_same_scan_with_the_same_settings_counts_as_finished(format):
         (only,) = pnp.reconstruct_many(["c.1.h5"], "out", config, format=format)
         return only
 
-    assert (first := verdict(FBP)).status == "done" and "axis" in [each.name for each in first.findings]
+    first = verdict(FBP)
+    assert first.status == "done" and "axis" in [each.name for each in first.findings]
     assert_same(read_stack(first.output).slices, pnp.reconstruct(rods(rows=6, seed=1), FBP).volume)
     assert verdict(pnp.Config(method="fbp", threads=1)).status == "skipped"
     assert "differ: window" in verdict(pnp.Config(method="fbp", window="hann")).reason

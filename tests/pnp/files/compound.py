@@ -1,5 +1,6 @@
 """Write a compound file (MS-CFB, version 3), which olefile can only read."""
 
+import functools
 import struct
 
 import numpy as np
@@ -37,14 +38,22 @@ def write_compound(path, streams):
         name = f"{name}\0".encode("utf-16-le")
         return struct.pack("<64sHBB3I36xIQ", name, len(name), kind, 1, FREE, right, child, start, size)
 
+    def add(folder):
+        """Its entries, each with the one before as its sibling. Gives the number of the last."""
+        last = FREE
+        for name, data in folder.items():
+            if isinstance(data, dict):
+                entries.append(entry(name, 1, last, add(data)))
+            else:
+                start = (small if len(data) < 4096 else large).add(data)
+                entries.append(entry(name, 2, last, start=start, size=len(data)))
+            last = len(entries)
+        return last
+
     for name, data in streams.items():
-        folder, name = name.split("/")
-        start = (small if len(data) < 4096 else large).add(data)
-        entries.append(entry(name, 2, folders.get(folder, FREE), start=start, size=len(data)))
-        folders[folder] = len(entries)
-    for index, (folder, child) in enumerate(folders.items()):
-        entries.append(entry(folder, 1, len(entries) if index else FREE, child))
-    root = entry("Root Entry", 5, FREE, len(entries), large.add(bytes(small.content)), len(small.content))
+        *parents, name = name.split("/")
+        functools.reduce(lambda folder, part: folder.setdefault(part, {}), parents, folders)[name] = data
+    root = entry("Root Entry", 5, FREE, add(folders), large.add(bytes(small.content)), len(small.content))
     directory, small_table = large.add(b"".join([root, *entries])), large.add(table(small.following))
     first, count = len(large.following), len(large.following) // 127 + 1
     places = [*range(first, first + count), *[FREE] * (109 - count)]

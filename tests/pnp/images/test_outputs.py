@@ -260,7 +260,7 @@ def test_another_programs_ome_zarr():
             lambda: (path := Path("a.zarr/0/.zarray")).write_text(
                 path.read_text().replace('"filters": null', '"filters": [{"id": "pickle"}]')
             ),
-            "pickled",
+            "pickle",
         ),
     ],
 )

@@ -33,7 +33,8 @@ def as_prior(network, guide, sigma, coupled=True):
     prior, random = network.as_prior(), torch.Generator().manual_seed(1)
     gradient, noise = sigma * torch.randn(2, *guide.shape, generator=random).to(guide.device)
     traits = prior.traits(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], 3), coupled)
-    return lambda volume: prior.denoiser(1.0, coupled)(volume, sigma, guide, *traits)
+    denoise = prior.denoiser(1.0, coupled)
+    return lambda volume: denoise(volume, sigma, guide, *traits)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -94,6 +95,7 @@ def test_the_prior_reaches_only_adjacent_slices_whatever_its_chunks(coupled, mon
     torch.testing.assert_close(part[int(coupled) :][:2], whole[1, 2:4], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["general", "phase", NonexpansiveINSIDEnet, GuidedPrior])
 @pytest.mark.parametrize(("shape", "sigma"), [((9, 13), 0.3), ((16, 16), 3.0)])
 def test_no_two_images_are_moved_apart(weights, shape, sigma):

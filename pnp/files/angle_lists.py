@@ -16,7 +16,7 @@ from pnp.storage.errors import listed
 
 MAX_TEXT_BYTES = 2**26
 ANGLE_WORDS = {"angle", "angles", "theta", "rotation", "rot", "omega", "phi"}
-_OTHER_WORDS = re.compile(r"\b(n|no|nr|id|index|counts?|counter|frame|number|time|timestamp|exposure|current)\b")
+_OTHER_WORDS = re.compile(r"\b(n|no|nr|id|index|counts?|counter|frame|view|number|time|timestamp|exposure|current)\b")
 _LABEL = re.compile(r"(?<![\w:])([^\W\d]\w*(?: ?[(\[]\w+[)\]])?) ?[:=] *(?=[-+.\d])")  # as in a log's angle: 0.9
 _NUMBER = re.compile(r"'?([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan)\s*(?:[°\ufffd]|deg\w*|rad\w*)?", re.I)
 
@@ -133,7 +133,8 @@ def _angle_column(table: list[tuple[str, ...]], numeric: tuple[int, ...], titles
     choices = [place for place in choices if not _counts(_values(table[place]))] or choices[-1:]
     if len(choices) > 1:
         raise ValueError(f"columns {listed(p + 1 for p in choices)} could each be the angles; head only one 'angle'.")
-    if not named and _counts(_values(table[choices[0]])) and any(map(_hides_numbers, table)):
+    doubtful = _OTHER_WORDS.fullmatch(" ".join(words(titles[choices[0]]))) or not all(map(any, table))
+    if not named and _counts(_values(table[choices[0]])) and (doubtful or any(map(_hides_numbers, table))):
         raise ValueError(f"column {choices[0] + 1} may only count the lines; give the angles a column headed 'angle'.")
     return choices[0]
 

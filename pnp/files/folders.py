@@ -102,13 +102,14 @@ def _store_times(key: str, paths: list[Path], found: Found, frames: Frames) -> N
 
 
 def _format(files: list[Path], folder: Path, found: Found) -> tuple[str, ...]:
-    """The suffixes of the first format in which these files hold a series of views, or else anything."""
+    """The suffixes of the first format in which these files hold a series of views, or else anything but pictures."""
     present = [kind for kind in IMAGE_READERS if image_files(files, kind)]
-    for kind in present if len(present) > 1 else ():
+    stacks = [kind for kind in present if kind != (".png",)]  # a PNG file holds one frame
+    for kind in present if present != stacks[:1] else ():
         for name, paths in grouped(image_files(files, kind), folder).items():
             if not _RESULTS & set(words(name)) and (len(paths) > 2 or _count_frames(paths, found) > 2):
                 return kind
-    return next(iter(present), ())
+    return next(iter(stacks), ())
 
 
 def _match(name: str, folder: Path, inside_first: bool = False) -> list[Path]:

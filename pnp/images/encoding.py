@@ -17,16 +17,16 @@ def kept_encoding(output: Path, given: Encoding) -> Encoding:
         raise ValueError("The input's slices have no one slope and intercept to keep; leave out --dtype input.")
     if given.scaling == UNSCALED:
         return given
-    check_scalable(output)
+    check_scalable(output, "input's")
     if given.dtype != np.int16 or format_of(output) not in (*TIFF_SUFFIXES, FOLDER):
         return given
     slope, intercept = given.scaling  # ImageJ calibrates only unsigned numbers, and stores signed ones so itself
     return Encoding(np.dtype(np.uint16), (slope, intercept - 2**15 * slope))
 
 
-def check_scalable(output: Path) -> None:
+def check_scalable(output: Path, whose: str = "integers'") -> None:
     if format_of(output) == ".npy":
-        raise ValueError(f"{output} has no place for the integers' scaling; name another format, or --dtype float32.")
+        raise ValueError(f"{output} has no place for the {whose} scaling; name another format, or --dtype float32.")
 
 
 def fitted_encoding(slices: Frames, dtype: str, value_range: str | None, units: str) -> tuple[Encoding, list[Finding]]:

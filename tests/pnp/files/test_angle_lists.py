@@ -58,6 +58,8 @@ def test_lists_as_people_save_them(read, content):
         ("n,angle\n0,n/a\n1,45.0\n2,90.0\n3,135.0\n4,180.0\n", "line 2 has no angle in column 2"),
         ("0,at 0.0\n1,at 45.0\n2,at 90.0\n3,at 135.0\n", "column 1 may only count the lines"),
         ("frame,time\n0,0.0\n1,45.1\n2,90.3\n3,135.2\n", "its numbers are frame, time"),
+        ("view\n0\n1\n2\n3\n", "column 1 may only count the lines"),
+        ("image,angle\n0,\n1,\n2,\n3,\n", "column 1 may only count the lines"),
         ("angle\n", "holds no numbers"),
         ("0\n45\n90\n135\n".encode("utf-16"), "not UTF-8"),
     ],

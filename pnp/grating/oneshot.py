@@ -25,7 +25,7 @@ from pnp.solvers.solve import Callback, Result, Settings, solve
 
 SIGNALS = ("absorption", "phase")
 MEMORY = 160  # bytes for each sample, beyond those of a solve for one signal
-DIVERGED = Finding("diverged", "The joint fit diverged, so its sinograms are doubtful.")
+DIVERGED = Finding("diverged", "The joint fit diverged, so its sinograms are doubtful.", warning=True)
 
 
 class Fit(NamedTuple):

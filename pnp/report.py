@@ -48,9 +48,10 @@ def contents(scan: Scan) -> dict[str, str]:
     return facts | ({"Energy": f"{scan.energy:g} keV"} if scan.energy else {})
 
 
-def preview(scan: Scan, config: Config, slices: int = 1) -> Reconstruction:
+def preview(scan: Scan, config: Config, slices: int = 1, checks: bool = False) -> Reconstruction:
     """The middle slices of the run, by FBP alone."""
-    return reconstruct(scan, _middle(scan, config, slices).model_copy(update={"method": "fbp", "weights": None}))
+    plain = {"method": "fbp", "weights": None, "checks": checks}
+    return reconstruct(scan, _middle(scan, config, slices).model_copy(update=plain))
 
 
 def outlook(scan: Scan, config: Config, middle: Reconstruction) -> dict[str, str]:
@@ -125,6 +126,7 @@ def _solver_seconds(scan: Scan, config: Config, width: int) -> float:
     if (region := detector_region(scan, small)).geometry.planar:  # or a whole block would be solved about those slices
         rows = region.rows[within(region.rows_for(region.slices(small.slices)))]
         small = small.model_copy(update={"crop_rows": f"{rows.start}:{rows.stop}", "slices": None})
+    small = small.model_copy(update={"checks": False})
     reconstruct(scan, small.model_copy(update={"iterations": 1}))  # so that the time leaves out compiling
     start = time.perf_counter()
     voxels = reconstruct(scan, small).volume.size

@@ -83,7 +83,7 @@ class Misfit:
         return Cause(name, self.power - left - max(left - span * self.noise, 0) * (max(span, 0.1) ** -4 - 1), amount)
 
     def searched(self, first: Cause, corrected: Callable[[float], Coarse]) -> Cause:
-        """A pattern is right for a small fault and underrates a large one, so the amount is doubled while that helps."""
+        """A pattern underrates a large fault, so the amount is doubled while that helps."""
         if first.explained < WORTH_TRYING * self.power or abs(first.amount) < 1e-9:
             return first
         trials = [Cause(first.name, 0, 0)]
@@ -107,7 +107,9 @@ def shifts(misfit: Misfit, heights: torch.Tensor, search: bool) -> Iterator[Caus
     )
     patterns = {"axis": -slope, "tilt": -slope * heights[:, None], "motion": slope * each_view}
     found = misfit.regressed(patterns | {"rings": misfit.residual.mean(0, keepdim=True).expand_as(slope)})
-    axis = misfit.searched(found["axis"], lambda by: replace(scan, center=scan.center + by)) if search else found["axis"]
+    axis = (
+        misfit.searched(found["axis"], lambda by: replace(scan, center=scan.center + by)) if search else found["axis"]
+    )
     yield from (each._replace(moves=abs(each.amount)) for each in (axis, found["tilt"]))
     spread = abs(found["motion"].amount) * float((each_view.quantile(0.98) - each_view.quantile(0.02)) / 2)
     chance = scan.dot(slope * by_chance, slope * by_chance)

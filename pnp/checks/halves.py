@@ -12,6 +12,7 @@ from operators.geometry import CircularGeometry
 from operators.grid import Grid
 from operators.linear import Operator
 from pnp.findings import Finding
+from pnp.solvers.setup import alternating
 from pnp_runtime.arrays import Floats
 
 SIDE = 96  # voxels across the part of a slice that is looked at
@@ -27,7 +28,9 @@ def busiest(image: Floats, side: int = SIDE) -> tuple[slice, slice]:
     reach = [max(0.7 * 0.75 * length - side, 0) / 2 for length in image.shape]  # the corners stay in that circle
     y, x = (np.abs(np.arange(0, n, step) - n // 2) <= max(far, step) for n, far in zip(image.shape, reach, strict=True))
     middle = np.unravel_index(np.argmax(np.where(y[:, None] & x, energy, -1)), energy.shape)
-    firsts = (int(np.clip(at * step - side // 2, 0, max(n - side, 0))) for at, n in zip(middle, image.shape, strict=True))
+    firsts = (
+        int(np.clip(at * step - side // 2, 0, max(n - side, 0))) for at, n in zip(middle, image.shape, strict=True)
+    )
     rows, columns = (slice(first, min(first + side, n)) for first, n in zip(firsts, image.shape, strict=True))
     return rows, columns
 
@@ -37,11 +40,16 @@ def part_of(grid: Grid, area: tuple[slice, slice]) -> Grid:
     return Grid([len(each) for each in places], grid.voxel_size, [float(each.mean()) for each in places])
 
 
+def signs(A: Operator, device: Any) -> torch.Tensor:
+    """(view, 1, 1): which half each view is in."""
+    return alternating(A.geometry, torch.ones(A.geometry.views, 1, 1, device=device))
+
+
 def halves(A: Operator, method: Callable[..., torch.Tensor], *sinograms: torch.Tensor) -> Floats:
     """`method(A, *sinograms)` on every other view, and on the rest."""
     assert isinstance(A.geometry, CircularGeometry)
-    order = np.argsort((A.geometry.angles - A.geometry.angles.min()) % (2 * np.pi), kind="stable")
-    parts = [(A.on(A.grid, A.geometry.select(views=views)), views) for views in (order[::2], order[1::2])]
+    chosen = [np.flatnonzero(signs(A, "cpu").flatten() == sign) for sign in (1, -1)]
+    parts = [(A.on(A.grid, A.geometry.select(views=views)), views) for views in chosen]
     return np.stack([method(part, *(each[views] for each in sinograms)).cpu().numpy() for part, views in parts])
 
 
@@ -54,7 +62,9 @@ def measured(pair: Floats) -> tuple[float, float]:
     count = min(min(first.shape) // 4, 48)
     frequency = np.hypot(np.fft.fftfreq(len(first))[:, None], np.fft.fftfreq(first.shape[1]))
     rings = np.ceil(frequency * 2 * count).astype(int).ravel()
-    cross, *powers = (np.bincount(rings, (p * q.conj()).real.ravel())[1 : count + 1] for p, q in ((a, b), (a, a), (b, b)))
+    cross, *powers = (
+        np.bincount(rings, (p * q.conj()).real.ravel())[1 : count + 1] for p, q in ((a, b), (a, a), (b, b))
+    )
     correlation = ndimage.uniform_filter1d(cross / np.sqrt(powers[0] * powers[1] + 1e-300), 3)
     below = np.flatnonzero(correlation < CORRELATED)
     return float(noise), 2 * count / max(float(below[0]), 1) if below.size else 2.0

@@ -45,7 +45,9 @@ def _cupping(image: Floats) -> float:
     small = ndimage.uniform_filter(image, 3 * step)[::step, ::step]
     material = small > 0.5 * np.quantile(small, 0.95)
     depth = ndimage.distance_transform_edt(np.pad(ndimage.binary_fill_holes(material), 1))[1:-1, 1:-1]
-    band = np.digitize(depth, np.multiply(BANDS, depth.max()), right=True) * ndimage.binary_erosion(material, iterations=3)
+    band = np.digitize(depth, np.multiply(BANDS, depth.max()), right=True) * ndimage.binary_erosion(
+        material, iterations=3
+    )
     parts = [small[band == index] for index in range(1, len(BANDS))]
     if min(map(len, parts)) < 20:
         return 0.0

@@ -10,7 +10,7 @@ FAINTEST = 0.01  # of the image's contrast: on an almost noise-free scan, less t
 
 
 def structure(image: torch.Tensor, removed: torch.Tensor, noise: torch.Tensor) -> float:
-    """The size of what stands out from `noise` in `removed`, away from sharp edges, over the noise's. All are (1, y, x)."""
+    """What stands out from `noise` in `removed`, away from sharp edges, over that noise. All are (1, y, x)."""
     y, x = (torch.linspace(-1, 1, length) for length in image.shape[1:])
     seen = torch.hypot(y[:, None], x) < 0.95
     sigma = noise[:, seen].square().mean().sqrt().maximum(FAINTEST * image[:, seen].std()).clamp(min=1e-30)

@@ -9,6 +9,7 @@ import typer
 
 from pnp.cli.flags import with_settings
 from pnp.cli.reconstruct import run_shown
+from pnp.cli.verdict import FAILED_CHECK, Strict, check_strict
 from pnp.config import Config
 from pnp.storage.formats import BATCH_FORMATS
 
@@ -23,6 +24,7 @@ def batch(
     settings: Config,
     format: Annotated[str, typer.Option(metavar="|".join(BATCH_FORMATS), help="The volumes' format.")] = "h5",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Do finished scans again.")] = False,
+    strict: Strict = False,
 ) -> None:
     """Reconstruct many scans with the same settings. Finished ones are skipped, and a bad one stops no other.
 
@@ -30,6 +32,7 @@ def batch(
     """
     from pnp.pipeline.batch import outputs, verdicts
 
+    check_strict(strict, settings)
     planned, known = outputs(scans, output, format), []
     run = partial(run_shown, settings=settings, overwrite=overwrite)
     try:
@@ -43,6 +46,8 @@ def batch(
     print(", ".join(f"{counts[status]} {status}" for status in ("done", "skipped", "failed")) + ".", flush=True)
     if counts["failed"]:
         raise ValueError(f"{counts['failed']} of {len(known)} scans failed.")
+    if strict and any(verdict.doubtful for verdict in known):
+        raise typer.Exit(FAILED_CHECK)
 
 
 def _table(verdicts: list["Verdict"]) -> str:
@@ -50,6 +55,8 @@ def _table(verdicts: list["Verdict"]) -> str:
     for each in verdicts:
         remarks = " ".join(filter(None, [each.reason, *map(str, each.warnings)]))
         written = "-" if each.status == "failed" else str(each.output)
-        rows.append((str(each.scan), each.status, f"{each.seconds:.0f}", written, remarks))
+        rows.append(
+            (str(each.scan), each.status + ", doubtful" * each.doubtful, f"{each.seconds:.0f}", written, remarks)
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

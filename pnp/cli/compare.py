@@ -48,7 +48,7 @@ def compare(
     fixed: dict[str, object] = {"slices": f"{middle}:{middle + 1}"}
     for trial in trials:
         began = time.perf_counter()
-        result = reconstruct(data, trial.model_copy(update=fixed))
+        result = reconstruct(data, trial.model_copy(update=fixed | {"checks": False}))
         fixed["center"] = result.center
         title = f"{trial.denoiser}, strength {trial.strength:g}"
         print(f"{title}: {len(result.history)} iterations in {time.perf_counter() - began:.1f} s.", flush=True)

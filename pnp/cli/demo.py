@@ -42,10 +42,10 @@ def demo(
     for signal, settings in SCANS.items():
         simulated = simulate(settings)
         truth, panels = simulated.truth.volumes[signal].numpy(), {}
-        reconstruct(simulated.scan, Config(iterations=1))  # so that the times leave out loading the kernels
+        reconstruct(simulated.scan, Config(iterations=1, checks=False))  # to load the kernels before timing
         for name, options in METHODS.items():
             began = time.perf_counter()
-            volume = reconstruct(simulated.scan, Config(**options)).volume
+            volume = reconstruct(simulated.scan, Config(**options, checks=False)).volume
             seconds, psnr = time.perf_counter() - began, metrics.psnr(volume, truth)
             print(f"{signal:<12}{name:<18}{psnr:>10.1f}{metrics.ssim(volume, truth):>8.3f}{seconds:>10.2f}", flush=True)
             panels[f"{name}: {psnr:.1f} dB"] = volume[0]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from pnp.cli.flags import Overwrite, with_settings
+from pnp.cli.verdict import show_verdict
 from pnp.config import Config
 from pnp.files import atomic, check_output
 
@@ -19,7 +20,7 @@ def info(
     sweep_step: Annotated[float, typer.Option(min=0.01, metavar="COLUMNS", help="Between those centres.")] = 1.0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Say what a scan holds, what is assumed about it, how noisy it is and what a run will cost."""
+    """Say what a scan holds, what is assumed about it, how noisy it is and what a run will cost. Then check a slice."""
     from pnp import report
     from pnp.acquisition.settings import complete, read_scan
 
@@ -39,12 +40,13 @@ def info(
         print(f"Wrote {sweep}; give the sharpest slice's column as --center.")
     try:
         ready = complete(found, settings)
-        middle = report.preview(ready, settings)
+        middle = report.preview(ready, settings, checks=settings.checks)
     except ValueError as error:  # saying what a scan lacks is this command's job, not its failure
         print("A run would stop here:", error)
         return
     _show({"Center": f"column {middle.center:.2f}"}, middle.notes[len(found.notes) :])
     _show(report.outlook(ready, settings, middle), ())
+    show_verdict(middle, "Verdict on the middle slice, by FBP")
 
 
 def _show(facts: dict[str, str], notes: tuple[str, ...]) -> None:

@@ -1,6 +1,7 @@
 """`pnp reconstruct`."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from pnp.cli.flags import Output, Overwrite, with_settings
 from pnp.cli.progress import Display
+from pnp.cli.verdict import FAILED_CHECK, Strict, check_strict, show_verdict
 from pnp.config import Config
 from pnp.files import check_output, check_volume
 from pnp.storage.formats import format_of
@@ -26,25 +28,28 @@ def reconstruct(
     output: Output,
     settings: Config,
     overwrite: Overwrite = False,
+    strict: Strict = False,
 ) -> None:
     """Reconstruct a raw scan. The output is .h5, .tif, .npy, .nii, .nii.gz, .zarr, or a folder of TIFF slices.
 
-    A preview with FBP beside it is saved as NAME.png. A scan of any size is streamed within --memory. If the run is cut
-    short, the same command resumes it.
+    It ends with a verdict, and saves the evidence as NAME.html and a preview as NAME.png. A scan of any size is
+    streamed within --memory. If the run is cut short, the same command resumes it.
     """
     scan.stat()
+    check_strict(strict, settings)
     check_volume(output, [scan], overwrite)
     _pictures(output, [scan], settings, overwrite)
     with Display(output):  # for a Ctrl-C
         from pnp.acquisition.settings import read_scan
 
         data = read_scan(scan, settings)
-    run_shown(output, data, settings, overwrite)
+    if not run_shown(output, data, settings, overwrite).passed and strict:
+        raise typer.Exit(FAILED_CHECK)
 
 
 def run_shown(output: Path, data: "Scan", settings: Config, overwrite: bool) -> "Reconstruction":
     """One run, with its progress, its notes and its pictures."""
-    preview, plot = _pictures(output, data.sources, settings, overwrite)
+    preview, plot, page = _pictures(output, data.sources, settings, overwrite)
     with Display(output) as display:
         from pnp.pipeline import reconstruct_to
 
@@ -57,23 +62,29 @@ def run_shown(output: Path, data: "Scan", settings: Config, overwrite: bool) -> 
             output, data, settings, overwrite=overwrite, callback=display.iteration, progress=display.advance
         )
     _draw(result, preview, plot)
+    if result.verdict:
+        result.save_page(page, overwrite=True, output=output.name)
     for note in result.notes[len(data.notes) :]:
         print(note)
-    print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}) and {preview}.")
+    beside = f", {preview} and {page}" if result.verdict else f" and {preview}"
+    print(f"Wrote {output} ({' x '.join(map(str, result.volume.shape))}, in {result.units}){beside}.")
+    show_verdict(result, "Verdict")
     return result
 
 
-def _pictures(output: Path, inputs: Sequence[Path], settings: Config, overwrite: bool) -> tuple[Path, Path]:
-    """The names of the preview and the convergence plot, checked."""
+def _pictures(output: Path, inputs: Sequence[Path], settings: Config, overwrite: bool) -> list[Path]:
+    """The names of the preview, the convergence plot and the page, checked."""
     named = output if output.name not in ("", "..") else output.resolve()
     stem = named.name[: len(named.name) - len(format_of(named))].removesuffix(".ome")
-    preview, plot = named.with_name(f"{stem}.png"), named.with_name(f"{stem}-convergence.png")
-    for picture in [preview] if settings.method == "fbp" else [preview, plot]:
+    endings = {".png": True, "-convergence.png": settings.method != "fbp", ".html": settings.checks}
+    paths = [named.with_name(stem + ending) for ending in endings]
+    for path in compress(paths, endings.values()):
         try:
-            check_output(picture, inputs, overwrite, (".png",))
+            check_output(path, inputs, overwrite, (path.suffix,))
         except ValueError as error:
-            raise ValueError(f"The run saves a picture beside {output}, but {error}") from None
-    return preview, plot
+            what = "a page" if path.suffix == ".html" else "a picture"
+            raise ValueError(f"The run saves {what} beside {output}, but {error}") from None
+    return paths
 
 
 def _solver_flags(settings: Config) -> list[str]:

@@ -65,6 +65,8 @@ class MethodOptions(Options):
     """Stop at this relative fixed-point residual. By default, once the residual is far below the noise."""
     restore: bool | None = None
     """Put back what the prior removed and the data prove. By default, for insidenet."""
+    checks: bool = True
+    """Check the result against the data, and end with a verdict and a page of evidence."""
 
     def solver_settings(self) -> dict[str, Any]:
         """A one-shot scan is fitted even under FBP, and then by ADMM."""

@@ -23,14 +23,17 @@ from pnp.images.encoding import check_scalable
 from pnp.images.reading import read_stack
 from pnp.images.stack import FLOATS, Stack
 from pnp.images.writing import write_stack, writing_needs
-from pnp.pipeline import costs, run
+from pnp.pipeline import costs, evidence, run
 from pnp.pipeline.job import Job
+from pnp.pipeline.page import page
 from pnp.pipeline.report import Report
+from pnp.pipeline.verdict import Checked, checked
 from pnp.scan import Scan
 from pnp.solvers.solve import Callback, Iteration
 from pnp.storage.errors import blame
 from pnp.storage.formats import VOLUME_SUFFIXES, format_of
 from pnp.storage.metadata import stored_facts
+from pnp.storage.report import BLANK_REPORT, fill_report, report_text
 from pnp.streaming import memory
 from pnp.streaming.disk import DiskArray
 from pnp.streaming.executor import Executor, Progress
@@ -52,8 +55,27 @@ class Reconstruction:
     history: list[Iteration] = field(default_factory=list)
     notes: tuple[str, ...] = ()  # what was found, assumed and repaired
     findings: tuple[Finding, ...] = ()  # those of the notes that came after reading the scan, as data
+    checked: Checked = field(default_factory=Checked, repr=False)
     sources: tuple[Path, ...] = field(default=(), repr=False)  # the scan's, which `save` never replaces
     scan_digest: str | None = field(default=None, repr=False)  # by which a batch knows an output's scan
+
+    @property
+    def verdict(self) -> tuple[Finding, ...]:
+        """What the checks against the data found, with any problem first."""
+        return self.checked.verdict
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed."""
+        return not any(each.failed for each in self.verdict)
+
+    def save_page(self, path: str | Path, overwrite: bool = False, output: str = "volume.h5") -> None:
+        """Write the verdict and its evidence as one .html file. Its command that repeats the run writes `output`."""
+        files.check_output(path, self.sources, overwrite, [".html"])
+        if not self.verdict:
+            raise ValueError("This run has no evidence to show, since its checks were switched off.")
+        with files.atomic(Path(path)) as temporary:
+            temporary.write_text(page(self, output), encoding="utf-8", errors="replace")
 
     def save(
         self, path: str | Path, overwrite: bool = False, *, dtype: str | None = None, value_range: str | None = None
@@ -74,12 +96,17 @@ class Reconstruction:
         settings = self.config.model_dump(mode="json")
         return tuple(write_stack(path, self.volume, self._stack(), self.config, settings, scratch))
 
+    def _report(self) -> str:
+        found = {name: [*map(Finding.as_json, getattr(self, name))] for name in ("verdict", "findings")}
+        return report_text({"source": self.sources[0].name if self.sources else None, "notes": self.notes} | found)
+
     def _stack(self) -> Stack:
         return Stack(
             slices=LazyFrames(self.grid.shape, FLOATS.dtype, lambda box: self.volume[box]),
             paths=[],
             encoding=FLOATS,
             voxel_size=self.grid.voxel_size,
+            report=self._report(),
             origin=tuple(float(self.grid.coordinates(axis)[0]) for axis in range(3)),
             **{name: getattr(self, name) for name in ("units", "length_unit", "center", "scan_digest")},
         )
@@ -119,6 +146,7 @@ def reconstruct_to(
         result = _filled(job, executor, sink)
         _check_output(path, scan.sources, config, overwrite)  # hours may have passed
         if direct:
+            fill_report(sink.path, range(sink.offset, sink.offset + sink.nbytes), result._report())
             space.end()
             read = replace(sink, path=sink.path.replace(path.resolve())).__getitem__
         else:
@@ -188,7 +216,7 @@ def _described(job: Job) -> Reconstruction:
 
 def _begun(space: Workspace, suffix: str, described: Reconstruction) -> DiskArray:
     """The values of the output, which is still in the workspace. Slices that an earlier run finished are kept."""
-    header = described._stack().header(described.config.model_dump(mode="json"))
+    header = replace(described._stack(), report=BLANK_REPORT).header(described.config.model_dump(mode="json"))
     path = space.array("volume", header.shape).path
     if "offset" not in space.done:
         with path.open("w+b") as file:
@@ -208,11 +236,13 @@ def _gathered(job: Job, executor: Executor[Report], path: Path) -> DiskArray:
 def _filled(job: Job, executor: Executor[Report], volume: NDArray[np.float32] | DiskArray) -> Reconstruction:
     preview, pre = executor.space.array("preview", (1, *volume.shape[1:])), job.preprocessor
     executor.arrays |= {"volume": volume, "preview": preview}
+    executor.arrays |= {name: executor.space.array(name, shape) for name, shape in evidence.shapes(job).items()}
     run.fill(job, executor)
     report = executor.report
     findings = (*pre.findings(report.counts), *report.findings(pre.units))
     result = replace(_described(job), volume=volume, fbp_slice=preview[0], history=report.history)
-    return replace(result, findings=findings, notes=(*pre.scan.notes, *map(str, findings)))
+    result = replace(result, findings=findings, notes=(*pre.scan.notes, *map(str, findings)))
+    return replace(result, checked=checked(job, executor.arrays, report, findings))
 
 
 def _portable(config: Config) -> Config:

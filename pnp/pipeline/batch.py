@@ -1,5 +1,6 @@
 """Many scans with one config. Finished ones are skipped, and a bad one stops none of the others."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ from pnp.pipeline import Reconstruction, differences, reconstruct_to
 from pnp.scan import Scan
 from pnp.storage.errors import listed, one_line
 from pnp.storage.formats import BATCH_FORMATS, FOLDER, ZARR, format_of
+from pnp.storage.metadata import stored_facts
 
 Run = Callable[[Path, Scan], Reconstruction]  # writes the output
 
@@ -27,12 +29,17 @@ class Verdict:
     output: Path
     status: Literal["done", "skipped", "failed"]
     reason: str = ""  # why it was skipped or failed
-    findings: tuple[Finding, ...] = ()  # of a run that was done
+    findings: tuple[Finding, ...] = ()  # of a run that was done, with its checks first; else the checks that failed
     seconds: float = 0.0
 
     @property
     def warnings(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.warning]
+        return [finding for finding in self.findings if finding.warning or finding.failed]
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether a check of its volume failed."""
+        return any(finding.failed for finding in self.findings)
 
 
 def reconstruct_many(
@@ -81,15 +88,23 @@ def verdicts(planned: dict[Path, Path], config: Config, overwrite: bool, run: Ru
             scan = read_scan(path, config)
             check_volume(output, [*planned, *scan.sources], overwrite=True)
             if overwrite or not _is_there(output):
-                findings = run(output, scan).findings
-                verdict = Verdict(path, output, "done", "", findings, time.monotonic() - began)
+                result = run(output, scan)
+                verdict = Verdict(path, output, "done", "", result.verdict + result.findings, time.monotonic() - began)
             elif changed := differences(output, scan, config):
                 raise ValueError(f"{output} exists, but these differ: {listed(changed)}. Remove it, or --overwrite.")
             else:
-                verdict = Verdict(path, output, "skipped", "It was finished before.")
+                verdict = Verdict(path, output, "skipped", "It was finished before.", _failed_before(output))
         except Exception as error:  # whatever one scan does, the others are still wanted
             verdict = Verdict(path, output, "failed", one_line(error), (), time.monotonic() - began)
         yield verdict
+
+
+def _failed_before(output: Path) -> tuple[Finding, ...]:
+    """The failed checks that it holds."""
+    stored = json.loads(stored_facts(output).get("report") or "{}").get("verdict", ())
+    return tuple(
+        Finding(each["name"], "{text}", {"text": each["text"]}, failed=True) for each in stored if each["failed"]
+    )
 
 
 def _is_there(output: Path) -> bool:

@@ -67,6 +67,10 @@ class Job:
         return self.region.slices(self.config.slices)
 
     @property
+    def middle(self) -> int:
+        return self.slices[len(self.slices) // 2]
+
+    @property
     def all_slices(self) -> range:
         return self.region.slices(None)
 

@@ -26,6 +26,7 @@ class Report(BaseModel, ser_json_inf_nan="constants"):
     sigmas: list[float] = []
     remark: str = ""
     outcome: str = "converged"  # of the worst slab
+    figures: dict[str, float] = {}  # for the checks; each comes from one slab
 
     @classmethod
     def of(cls, result: Result, kept: slice) -> Self:
@@ -41,6 +42,7 @@ class Report(BaseModel, ser_json_inf_nan="constants"):
             sigmas=self.sigmas + other.sigmas,
             remark=self.remark or other.remark,
             outcome=max(self.outcome, other.outcome, key=list(OUTCOMES).index),
+            figures=self.figures | other.figures,
         )
 
     def findings(self, units: str) -> list[Finding]:

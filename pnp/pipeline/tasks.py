@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from pnp.pipeline import evidence
 from pnp.pipeline.finishing import finished
 from pnp.pipeline.job import Job
 from pnp.pipeline.methods import backprojected, solved
@@ -24,17 +25,18 @@ def correct(job: Job, counted: range, band: Slab, _: Workspace, device: torch.de
     """A band of binned rows, for `job.corrected`. Only those among `counted` are reported."""
     measured, corner = job.preprocessor.measure(band.core, device), (0, band.core.start - job.first_row)
     parts = {name: Part(getattr(measured, name), corner) for name in job.corrected}
-    return parts, _counts(measured, band.core, counted)
+    return parts | evidence.rows(job, measured, band.core, band.core), _counts(measured, band.core, counted)
 
 
 def reconstruct(job: Job, slab: Slab, space: Workspace, device: torch.device) -> Output[Report]:
     """The slab's part of "volume", and for "preview" the run's middle slice by FBP if it has that."""
     A, core, rows = job.operator(slab.padded), within(*slab), job.region.binned_rows(slab.padded)
     if job.corrected:
-        fit, report, (values, *weights) = None, Report(), _stored(job, rows, space, device)
+        fit, parts, report, (values, *weights) = None, {}, Report(), _stored(job, rows, space, device)
     else:
         fit, measured = measure(job, slab.padded, device)
         report = _counts(measured, rows, job.region.binned_rows(slab.core))
+        parts = evidence.rows(job, measured, rows, slab.core)
         values, *weights = (torch.from_numpy(getattr(measured, name)).to(device) for name in job.needed)
         del measured
 
@@ -48,19 +50,22 @@ def reconstruct(job: Job, slab: Slab, space: Workspace, device: torch.device) ->
     else:  # as the solver leaves dead rows that have live ones beside them
         volume = torch.zeros(job.grid(slab.core).shape)
 
-    parts, middle = {}, job.slices[len(job.slices) // 2]
-    if middle in slab.core:
-        at = middle - slab.padded.start
+    preview = None
+    if job.middle in slab.core:
+        at = job.middle - slab.padded.start
         preview = volume[at - core.start][None] if plain else backprojected(job, A, values, range(at, at + 1))
-        parts["preview"] = Part(finished(job, range(middle, middle + 1), preview.cpu().numpy().copy()))
-    del values, weights
-
+        parts["preview"] = Part(finished(job, range(job.middle, job.middle + 1), preview.cpu().numpy().copy()))
     volume = volume.saved("volume") if isinstance(volume, Streamed) else volume.cpu().numpy()
+    taken = evidence.Evidence(job, slab)
+    taken.take(A, values, weights and weights[0], volume, None if plain else fit, preview)
+    del values, weights, fit
+
     if job.post is not None:
         for index, image in enumerate(denoise_slices(volume, job.post, device=device, tile=job.tile)):
             volume[index : index + 1] = image[None]
+    planes, figures = taken.parts(volume)
     parts["volume"] = Part(finished(job, slab.core, volume), (slab.core.start - job.slices.start, 0))
-    return parts, report
+    return parts | planes, report + figures
 
 
 def measure(job: Job, slices: range, device: torch.device) -> tuple[Result | None, Measurements]:

@@ -67,9 +67,12 @@ class LeastSquares(Problem):
         sigma, misfit = noise.sigma(sample, self.window[1:], self.noise), self.pooled(power.transpose(-3, -2)).sqrt()
         return Evidence(replace(self, weights=weights), estimate, gradient, sample, sigma, misfit)
 
-    def restored(self, estimate: Large) -> Large:
+    def unexplained(self, estimate: Large) -> Large:
         residual = self.residual(estimate)
-        found = self.evidence_in(self.weights.without_stripes(residual - smooth(residual, self.weights)), estimate)
+        return self.weights.without_stripes(residual - smooth(residual, self.weights))
+
+    def restored(self, estimate: Large) -> Large:
+        found = self.evidence_in(self.unexplained(estimate), estimate)
         assert isinstance(found.problem, LeastSquares)
         proved = blockwise(
             restoration.proved, estimate, found.gradient, found.noise, found.sigma, memory=restoration.MEMORY

@@ -70,6 +70,10 @@ class Problem(ABC):
     def safe_step(self, floor: float) -> tuple[Callable[[Large], Large], int]:
         """A positive definite map whose inverse is at least the Hessian and `floor`, and the applications it took."""
 
+    def unexplained(self, estimate: Large) -> Large | None:
+        """The data's residual without its stripes and its background, if they are a sinogram."""
+        return None
+
     def restored(self, estimate: Large) -> Large:
         """`estimate`, with any structure that it lacks and the data prove."""
         return estimate

@@ -65,7 +65,7 @@ def _solve(
 ) -> Result:
     def converted(result: Result) -> Result:
         names = ("volume", "fixed_point", "sigma")
-        return replace(result, **{name: like(getattr(result, name).contiguous(), y) for name in names})
+        return replace(result, unexplained=None, **{n: like(getattr(result, n).contiguous(), y) for n in names})
 
     if depth < 1:
         raise ValueError(f"depth must be positive, not {depth}.")

@@ -36,7 +36,7 @@ def least_squares(
 
     The estimate lives on `grid`. By default that is `A.grid`, grown to wherever the data show that the object goes on.
     """
-    asked, weights = A.grid, weighting.checked(weights, values)
+    asked, density, weights = A.grid, density_of(A), weighting.checked(weights, values)
     values = weighting.filled(values, weights)
     with suppress(NotImplementedError):  # an operator from outside stays on its own grid
         A = A.on(grid or covering_grid(A, values))
@@ -57,14 +57,13 @@ def least_squares(
     used = (weighting.for_phase if differential else weighting.for_absorption)(A, values, weights, scale, planar)
     response = A.T(blockwise(torch.mul, trace, used.typical))
     factor = _unit_diagonal(gathered(lambda each: each[..., point[0], point[1], None, None].clone(), response), planar)
-    density = min(1.0, _directions(A.geometry) / (tuning.DENSE * max(asked.shape[1:])))
     gaps = wedge or density < tuning.SPARSE
     mass, missing = used.mean(torch.abs, values), used.mean(torch.sub, values, A(start))
     problem = LeastSquares(
         A=A,
         values=values,
         weights=used.scaled(factor.transpose(-3, -2)),
-        signs=_alternating(A.geometry, gathered(lambda each: each.amax(-1, keepdim=True) > 0, weights)),
+        signs=alternating(A.geometry, gathered(lambda each: each.amax(-1, keepdim=True) > 0, weights)),
         truncated=(missing.abs() > tuning.MISSING_MASS * mass) & (first_steps == 0),
         model=Circulant.of(response * factor, point),
         start=start,
@@ -93,11 +92,12 @@ def has_wedge(geometry: Geometry) -> bool:
     return bool(np.diff(directions, append=directions[0] + np.pi).max() > np.deg2rad(tuning.WEDGE))
 
 
-def _directions(geometry: Geometry) -> int:
-    """How many views tell something new. In parallel beam, opposite ones do not."""
-    if not isinstance(geometry, ParallelBeam):
-        return geometry.views
-    return len(np.unique(np.round(geometry.angles / np.pi % 1, 4) % 1))
+def density_of(A: Operator) -> float:
+    """1 for a fully sampled scan, and less in proportion to its views. In parallel beam, opposite ones count once."""
+    views = A.geometry.views
+    if isinstance(A.geometry, ParallelBeam):
+        views = len(np.unique(np.round(A.geometry.angles / np.pi % 1, 4) % 1))
+    return min(1.0, views / (tuning.DENSE * max(A.grid.shape[1:])))
 
 
 def _impulses(like: torch.Tensor, point: tuple[int, int]) -> torch.Tensor:
@@ -119,7 +119,8 @@ def _unit_diagonal(diagonal: torch.Tensor, planar: bool) -> torch.Tensor:
     return ratio(torch.ones_like(diagonal), diagonal)
 
 
-def _alternating(geometry: Geometry, live: torch.Tensor) -> torch.Tensor:
+def alternating(geometry: Geometry, live: torch.Tensor) -> torch.Tensor:
+    """+1 and -1 in turn, in order of angle, among the `live` ones of (..., view, row, 1)."""
     order = np.arange(geometry.views)
     if isinstance(geometry, CircularGeometry):
         order = np.argsort((geometry.angles - geometry.angles.min()) % (2 * np.pi), kind="stable")

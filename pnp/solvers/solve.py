@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class Result:
     converged: bool = False
     diverged: bool = False  # then `volume` is the iterate with the smallest residual
     history: list[Iteration] = field(default_factory=list)
+    unexplained: Callable[[], Any] | None = field(default=None, repr=False)  # for the pipeline's checks
 
 
 Callback = Callable[[Result], object]
@@ -145,8 +147,9 @@ def solve(
     del run, method, prior, stage
     result.volume = result.fixed_point = problem.cropped(estimate)
     if not result.diverged and (guided if settings.restore is None else settings.restore):
-        restored = problem.cropped(problem.restored(estimate))
-        result.volume = clamped(restored) if settings.nonnegative else restored
+        estimate = problem.restored(estimate)
+        result.volume = problem.cropped(estimate := clamped(estimate) if settings.nonnegative else estimate)
+    result.unexplained = partial(problem.unexplained, estimate)
     return result
 
 

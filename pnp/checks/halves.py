@@ -17,7 +17,6 @@ from pnp_runtime.arrays import Floats
 
 SIDE = 96  # voxels across the part of a slice that is looked at
 CORRELATED = 1 / 7  # between the halves, which is 1/2 between the whole and the truth
-FEWEST_VIEWS, SMALLEST = 8, 16
 
 
 def busiest(image: Floats, side: int = SIDE) -> tuple[slice, slice]:
@@ -80,4 +79,6 @@ def check(figures: dict[str, float], voxel: float, units: str, length_unit: str)
             "The noise is {noise:.2g} {units}, against {fbp_noise:.2g} by FBP. "
             "Periods down to {period:.2g} {length_unit} are resolved, against {fbp_period:.2g}."
         )
+    if values.pop("eased", False):  # the part is easier to solve for than the whole slice
+        wording += " With so few views, these are the best case."
     return Finding("resolution", wording, values)

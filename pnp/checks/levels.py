@@ -3,11 +3,12 @@
 import numpy as np
 from scipy import ndimage
 
-from pnp.checks.causes import Misfit
+from pnp.checks.fit import Rows
 from pnp.findings import Finding
+from pnp.preprocess.region import OFFSET_SCAN, full_circle
 from pnp_runtime.arrays import Floats
 
-CUT_OFF = 0.15  # of a view's largest value: more than this at the detector's edge is not air
+CUT_OFF = 0.15  # of the scan's largest value: more than this at the detector's edge is not air
 CUPPING = 0.07  # from the outermost band of an object to its innermost
 BANDS = (0.1, 0.25, 0.45, 0.7, 1.0)  # their limits, as shares of the greatest depth
 
@@ -20,9 +21,9 @@ REASONS = {
 }
 
 
-def check(misfit: Misfit, image: Floats, known: list[str]) -> Finding:
+def check(rows: Rows, image: Floats, known: list[str]) -> Finding:
     """`image` is a slice, and `known` names the reasons that the run has already met."""
-    cupping = 0.0 if (cut := _is_cut_off(misfit)) or misfit.scan.differential else _cupping(image)
+    cupping = 0.0 if (cut := _is_cut_off(rows)) or rows.differential else _cupping(image)
     reasons = ["truncation"] * cut + ["cupping"] * (cupping > CUPPING) + known
     if not reasons:
         return Finding("levels", "Nothing shows that the values are not absolute.", {"reasons": []})
@@ -30,17 +31,17 @@ def check(misfit: Misfit, image: Floats, known: list[str]) -> Finding:
     return Finding("levels", wording, {"reasons": reasons, "cupping": cupping}, warning=True)
 
 
-def _is_cut_off(misfit: Misfit) -> bool:
+def _is_cut_off(rows: Rows) -> bool:
     """The near edge of a detector that is offset for a full turn cuts nothing off."""
-    scan, values = misfit.scan, misfit.explained.abs()
-    ends = (values[..., [0, -1]].quantile(0.9, 0) / values.amax((0, 2)).max().clamp(min=1e-30)).amax(0)
-    if np.ptp(scan.angles) > 1.8 * np.pi and abs(scan.center / (scan.columns - 1) - 0.5) > 0.1:
-        ends = ends[int(scan.center < scan.columns / 2)]
-    return bool(ends.max() > CUT_OFF)
+    geometry, (views, _, columns) = rows.geometry, rows.values.shape
+    offset = geometry.center / (columns - 1) - 0.5
+    sides = [-int(offset < 0)] if abs(offset) > OFFSET_SCAN and full_circle(geometry.angles) else [0, -1]
+    means = np.abs(ndimage.uniform_filter(rows.values.numpy(), (max(views // 12, 1), 1, max(columns // 64, 1))))
+    return bool(means[..., sides].max() > CUT_OFF * means.max())
 
 
 def _cupping(image: Floats) -> float:
-    """By how much the material's median falls with depth, if it does so from each band to the next."""
+    """By how much the material's median falls with depth, if it does so steadily, and not from layer to layer."""
     step = max(min(image.shape) // 128, 1)
     small = ndimage.uniform_filter(image, 3 * step)[::step, ::step]
     material = small > 0.5 * np.quantile(small, 0.95)
@@ -51,6 +52,7 @@ def _cupping(image: Floats) -> float:
     parts = [small[band == index] for index in range(1, len(BANDS))]
     if min(map(len, parts)) < 20:
         return 0.0
-    medians = np.array([np.median(each) for each in parts])
-    fall = 1 - medians[-1] / medians[0]
-    return float(fall) if -np.diff(medians).max() > 0.04 * fall * medians[0] > 0 else 0.0
+    lower, medians, upper = np.transpose([np.quantile(each, (0.25, 0.5, 0.75)) for each in parts])
+    fall, steps = medians[0] - medians[-1], -np.diff(medians)
+    uniform = steps.min() > 0.04 * fall and steps.max() < 0.65 * fall and (upper - lower).max() < 0.5 * fall
+    return float(fall / medians[0]) if uniform else 0.0

@@ -1,25 +1,35 @@
 """Whether the prior removed anything but noise."""
 
-import torch
+import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from pnp.findings import Finding
-from pnp.solvers.restoration import proved
+from pnp_runtime.arrays import Floats
 
-MOST = 0.6  # of the noise's size
+OCTAVES = 3
+BY_CHANCE = 2.0  # times the noise's local power: what is removed up to this may all be noise
 FAINTEST = 0.01  # of the image's contrast: on an almost noise-free scan, less than this is of no account
+NOTED, MOST = 0.3, 0.8  # of the noise's size. The voxels' own error at sharp edges gives up to about half of it
 
 
-def structure(image: torch.Tensor, removed: torch.Tensor, noise: torch.Tensor) -> float:
-    """What stands out from `noise` in `removed`, away from sharp edges, over that noise. All are (1, y, x)."""
-    y, x = (torch.linspace(-1, 1, length) for length in image.shape[1:])
-    seen = torch.hypot(y[:, None], x) < 0.95
-    sigma = noise[:, seen].square().mean().sqrt().maximum(FAINTEST * image[:, seen].std()).clamp(min=1e-30)
-    return float(proved(image, removed, noise, sigma.reshape(1, 1, 1))[:, seen].square().mean().sqrt() / sigma)
+def structure(image: Floats, removed: Floats, noise: Floats) -> float:
+    """The size of what was removed beyond the noise, over the noise's, in the octave where that is largest."""
+    floor, shares = (FAINTEST * image.std()) ** 2 + 1e-60, []
+    pair = np.stack([removed, noise]).astype(np.float64)
+    for _ in range(OCTAVES):
+        pair = gaussian_filter(pair, (0, 0.7, 0.7))
+        band = pair - (coarser := gaussian_filter(pair, (0, 1.2, 1.2)))
+        y, x = (np.linspace(-1, 1, length) for length in pair.shape[1:])
+        power, expected = gaussian_filter(band**2, (0, 5, 5))[:, np.hypot(y[:, None], x) < 0.95]
+        shares.append((power - BY_CHANCE * expected).clip(0).sum() / (expected + floor / 16).sum())
+        if min((pair := coarser[:, ::2, ::2]).shape[1:]) < 8:
+            break
+    return float(np.sqrt(max(shares)))
 
 
 def check(share: float, flag: str) -> Finding:
     """`flag` is the setting that would remove less."""
-    if share <= MOST:
+    if share <= NOTED:
         return Finding("removal", "What was removed looks like noise.", {"structure": share})
-    wording = "Structure was removed with the noise, {structure:.1f} times as strong as it. Try {flag}."
-    return Finding("removal", wording, {"structure": share, "flag": flag}, failed=True)
+    wording = "Structure was removed with the noise, {structure:.1f} times as strong as it." + " Try {flag}." * (share > MOST)
+    return Finding("removal", wording, {"structure": share, "flag": flag}, warning=True, failed=share > MOST)

@@ -31,6 +31,11 @@ def probes(job: Job) -> list[int]:
     return sorted({job.slices[int(place * len(job.slices))] for place in PLACES}) if job.config.checks else []
 
 
+def is_tiny(views: int, *lengths: int) -> bool:
+    """Whether there is too little to measure anything."""
+    return views < 8 or min(lengths) < 16
+
+
 def shapes(job: Job) -> dict[str, tuple[int, ...]]:
     """Of the named arrays. A row holds values and weights, and a plane FBP and the result."""
     (depth, height, width), (views, _, columns) = job.grid(job.slices).shape, job.operator(job.slices).geometry.shape
@@ -51,7 +56,7 @@ class Evidence:
     job: Job
     slab: Slab
     by_fbp: dict[str, Floats] = field(default_factory=dict)
-    removed: dict[int, torch.Tensor] = field(default_factory=dict)  # the slice plus what it leaves out, and the noise
+    removed: dict[int, Floats] = field(default_factory=dict)  # the slice plus what it leaves out, and the noise
     figures: dict[str, float] = field(default_factory=dict)
 
     def take(self, A: Operator, values: Large, weights: Large, volume: Any, fit: Result | None, middle: Any) -> None:
@@ -67,7 +72,8 @@ class Evidence:
                 self.by_fbp[name] = plane.flatten(1).cpu().numpy()
         if middle is not None:
             self.by_fbp["xy"] = middle[0].cpu().numpy().copy()
-        if job.preprocessor.one_shot or not (own := [each for each in probes(job) if each in core]):
+        own = [each for each in probes(job) if each in core]
+        if not own or job.preprocessor.one_shot or is_tiny(A.geometry.views, *A.grid.shape[1:]):
             return
 
         residual = fit.unexplained() if fit and fit.unexplained else None
@@ -76,8 +82,8 @@ class Evidence:
             source, image = (values if residual is None else residual)[:, seen], volume[probe - core.start]
             noise = backprojected(job, part, blockwise(torch.mul, source, halves.signs(A, values.device)), range(1))
             missed = 0 * noise if residual is None else backprojected(job, part, source, range(1))
-            self.removed[probe] = torch.cat([missed.cpu() + torch.tensor(image), noise.cpu()])
-        if middle is not None and A.geometry.views >= halves.FEWEST_VIEWS and min(A.grid.shape[1:]) >= halves.SMALLEST:
+            self.removed[probe] = np.stack([image + missed[0].cpu().numpy(), noise[0].cpu().numpy()])
+        if middle is not None:
             self._halve(A, values, weights, volume, residual)
 
     def parts(self, volume: Any) -> tuple[dict[str, Part], Report]:
@@ -90,25 +96,24 @@ class Evidence:
         if "xy" in self.by_fbp:
             parts["xy"] = Part(np.stack([self.by_fbp["xy"], volume[job.middle - core.start]]))
         for probe, (whole, noise) in self.removed.items():
-            image = torch.tensor(volume[probe - core.start])
-            self.figures[f"structure-{probe}"] = removal.structure(image[None], (whole - image)[None], noise[None])
+            image = volume[probe - core.start]
+            self.figures[f"structure-{probe}"] = removal.structure(image, whole - image, noise)
         return parts, Report(figures=self.figures)
 
     def _halve(self, A: Operator, values: Large, weights: Large, volume: Any, residual: Large | None) -> None:
-        """A solver gets the data of a part of the slice, less the projections of the rest. With few views that would
-        make its task far easier, so then it gets the whole slice."""
+        """A solver gets the data of a part of the slice: the scan's, less the projections of all the rest."""
         job, (core, padded) = self.job, self.slab
         near = overlap(range(job.middle - job.coupled, job.middle + job.coupled + 1), core)
         at, images = job.middle - near.start, volume[within(near, core)]
         area = halves.busiest(images[at])
-        solved = np.s_[:, :] if residual is not None and density_of(A) < tuning.SPARSE else area
-        part, seen = on_slices(A.on(halves.part_of(A.grid, solved)), _among(near, padded))
+        part, seen = on_slices(A.on(halves.part_of(A.grid, area)), _among(near, padded))
         loaded = partial(gathered, torch.clone)
         pairs = {"fbp_": halves.halves(part, partial(fbp, window=job.config.window), loaded(values[:, seen]))}
         if residual is not None:
-            own = part(torch.tensor(images[:, *solved], device=values.device)) + loaded(residual[:, seen])
+            own = part(torch.tensor(images[:, *area], device=values.device)) + loaded(residual[:, seen])
             pairs[""] = halves.halves(part, partial(_solved, job), own, loaded(weights[:, seen]))
-        pairs = {key: pair[:, at] if solved is area else pair[:, at, *area] for key, pair in pairs.items()}
+            self.figures["eased"] = density_of(A) < min(tuning.SPARSE, density_of(part))
+        pairs = {key: pair[:, at] for key, pair in pairs.items()}
         if job.post is not None:
             before = pairs.get("", pairs["fbp_"])
             pairs[""] = np.stack([next(denoise_slices(each[None], job.post, device=values.device)) for each in before])

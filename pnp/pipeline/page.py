@@ -46,7 +46,7 @@ def page(result: Any, output: str) -> str:
         "source": source,
         "headline": headline(result.verdict).capitalize(),
         "state": "passed" if result.passed else "failed",
-        "size": " x ".join(map(str, result.grid.shape)) + f" voxels of {width:.4g} {result.length_unit}",
+        "size": " x ".join(map(str, result.grid.shape)) + f" voxels of {width:.4g} {result.length_unit}".replace("pixel", "pixels"),
         "command": command(source, output, result.config),
         "version": __version__,
     }

@@ -9,7 +9,7 @@ import torch
 
 from pnp.checks import fit, halves, levels, removal
 from pnp.findings import Finding
-from pnp.pipeline.evidence import probes
+from pnp.pipeline.evidence import is_tiny, probes
 from pnp.pipeline.job import Job
 from pnp.pipeline.report import Report
 from pnp_runtime.arrays import Floats
@@ -36,17 +36,17 @@ def checked(job: Job, arrays: dict[str, Any], report: Report, findings: Sequence
     verdict = [replace(each, failed=True) for each in findings if each.name == "diverged"]
     picture = None
     values, weights = torch.tensor(np.stack([arrays[f"row-{row}"][:] for row in rows], 2))
-    if len(values) >= halves.FEWEST_VIEWS and values.shape[-1] >= halves.SMALLEST and weights.any():
+    if weights.any() and not is_tiny(*values.shape[::2]):
         heights, live = torch.tensor(rows) - (len(job.all_slices) - 1) / 2, weights.any(2).any(0)
         known = pre.sensitivity is not None, job.region.center, job.region.binning[1]
         geometry = job.region.binned_geometry(job.region.rows_for(job.slices))
-        agreement, misfit = fit.check(fit.Rows(geometry, values[:, live], weights[:, live], heights[live], *known))
+        agreement, misfit = fit.check(some := fit.Rows(geometry, values[:, live], weights[:, live], heights[live], *known))
         reasons = {
             "saturation": "saturated" in names,
             "pixel size": job.region.length_unit != "mm",
             "sensitivity": "no-sensitivity" in names,
         }
-        verdict += [agreement, levels.check(misfit, planes["xy"][1], [name for name, met in reasons.items() if met])]
+        verdict += [agreement, levels.check(some, planes["xy"][1], [name for name, met in reasons.items() if met])]
         picture = misfit.residual[:, misfit.residual.shape[1] // 2].numpy()
     else:
         verdict += [

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pnp.storage.errors import listed
 from pnp.storage.formats import FOLDER, OUTPUT_FORMATS, TIFF_SUFFIXES, VOLUME_SUFFIXES, ZARR, format_of
+from pnp.storage.places import is_fixed
 
 _ZARR_METADATA = (".zattrs", ".zgroup", ".zarray", ".zmetadata")
 _OWN = {FOLDER: r"slice_\d{5}\.tif", ZARR: r"\d+|zarr\.json"}  # what an output that is a folder holds
@@ -56,11 +57,6 @@ def check_volume(path: str | Path, inputs: Iterable[str | Path], overwrite: bool
         raise ValueError(f"{path} holds other files ({listed(others)}); choose a new or empty folder.")
     if present and not overwrite:
         raise ValueError(f"{path} exists; choose another name, or pass --overwrite.")
-
-
-def is_fixed(folder: Path) -> bool:
-    """Whether this is a folder that no other can take the place of, so that an output has to be moved into it."""
-    return folder.is_dir() and (folder.is_mount() or folder.samefile(".") or not os.access(folder.parent, os.W_OK))
 
 
 @contextmanager

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pnp import __version__
-from pnp.files.output import is_fixed
 from pnp.storage.errors import listed
 from pnp.storage.formats import FORMAT_VERSION
+from pnp.storage.places import is_fixed
 from pnp.streaming.disk import DiskArray
 from pnp.streaming.memory import size_text
 

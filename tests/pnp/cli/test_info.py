@@ -54,3 +54,9 @@ def test_a_sweep_is_drawn_even_where_the_axis_is_not_found(info):
     status, text = info("scan.npy --angles 0:180 --sweep sweep.png")
     assert status == 0 and "--center" in text
     assert matplotlib.image.imread("sweep.png").shape[0] > 900
+
+
+def test_info_counts_only_what_is_stored(info):
+    write_scan("scan.h5", pnp.Scan(projections=counts(0), flats=np.full((2, 64), 2000), angles=ANGLES, pixel_size=1))
+    status, text = info("scan.h5 --method fbp --roi 10:30,5:55 --dtype uint16 --water 0.03 --mask")
+    assert status == 0 and "2 x 20 x 50 voxels of 1 mm, 0.004 MB" in text

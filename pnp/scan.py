@@ -50,7 +50,11 @@ class Scan:
     source_to_detector: float | None = None  # mm
     center: float | None = None  # the column on which the axis falls
     center_row: float | None = None  # the row level with the source
+    tilt: float | None = None  # degrees; positive if the axis's column grows with the row
+    shifts: NDArray[np.float64] | None = None  # (view, 2): how many rows and columns further on each image lies
+    translations: NDArray[np.float64] | None = None  # (view, motor), in pixels, where their directions are not known
     energy: float | None = None  # keV
+    propagation_distance: float | None = None  # mm, from the sample to the detector
     step_phases: NDArray[np.float64] | None = None  # the grating's phase in radians, (step,) or (view, step)
     sensitivity: float | None = None  # mm: wavelength x (axis to analyser grating) / its pitch
     notes: tuple[str, ...] = ()  # what the reader assumed or left out, one sentence each
@@ -73,13 +77,18 @@ class Scan:
         if self.flat_positions is not None:
             count = checked["flats"].shape[0] if "flats" in checked else 0
             checked["flat_positions"] = np.array(positions("flat_positions", self.flat_positions, count))
+        for name, widths in (("shifts", [2]), ("translations", [1, 2, 3])):
+            if (given := getattr(self, name)) is not None:
+                moves = checked[name] = np.array(given, np.float64)
+                if moves.shape not in [(shape[0], width) for width in widths] or not (abs(moves) < MAX_LENGTH).all():
+                    raise ValueError(f"The {name} must be pixels shaped ({shape[0]}, {widths[-1]}), not {moves.shape}.")
         if self.step_phases is not None:
             checked["step_phases"] = np.asarray(self.step_phases, np.float64)
         if self.pixel_size is not None:
             checked["pixel_size"] = lengths("pixel_size", self.pixel_size, 2)
         for check, names in (
-            (lengths, ("source_to_axis", "source_to_detector", "energy")),
-            (positions, ("center", "center_row", "sensitivity")),
+            (lengths, ("source_to_axis", "source_to_detector", "energy", "propagation_distance")),
+            (positions, ("center", "center_row", "tilt", "sensitivity")),
         ):
             checked |= {name: check(name, value, 1)[0] for name in names if (value := getattr(self, name)) is not None}
         for name, value in checked.items():

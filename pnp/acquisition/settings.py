@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from pnp.acquisition.axes import check_order
 from pnp.acquisition.direction import turns_backwards
 from pnp.acquisition.repeats import with_repeats_averaged
+from pnp.acquisition.selection import with_views
 from pnp.acquisition.spacing import ends_at_stop, views_are_missing
+from pnp.acquisition.translations import with_translations_placed
 from pnp.config.reading import LAYOUT, ReadingOptions
 from pnp.files.angle_lists import read_angle_list
 from pnp.files.folders import KEEP_THEIR_ANGLES
@@ -45,7 +47,7 @@ def complete(scan: Scan, options: ReadingOptions) -> Scan:
             raise ValueError(f"all {len(scan.angles)} views are at one angle; give the right ones with --angles.")
         if not scan.options.axes:
             check_order(scan.projections, views_known=True)
-        scan = with_repeats_averaged(scan)
+        scan = with_translations_placed(with_repeats_averaged(scan))
         if scan.reversed_rotation is None and scan.source_to_detector and scan.pixel_size:
             notes = list(scan.notes)
             return _turned(scan, turns_backwards(scan, notes), notes=tuple(notes))
@@ -60,6 +62,9 @@ def applied(scan: Scan, options: ReadingOptions) -> Scan:
     late = [name for name in new if name in LAYOUT or (name == "angle_unit" and not options.angles)]
     if late and (late, options.axes, scan.options.axes) != (["axes"], "view,row,column", None):  # that only insists
         raise ValueError(f"{late[0]} takes effect as a file is read; pass the settings to read_scan too.")
+    if scan.options.views and (late := sorted(new.keys() & {"views", "angles", "endpoint", "angle_unit"})):
+        raise ValueError(f"{late[0]} comes too late, since views were left out; pass it to read_scan with them.")
+    scan = replace(scan, options=options) if new else scan
     changes: dict[str, Any] = {
         name: new[name] for name in new.keys() & {"pixel_size", "source_to_axis", "source_to_detector"}
     }
@@ -72,7 +77,8 @@ def applied(scan: Scan, options: ReadingOptions) -> Scan:
         scan = _renumbered(scan, options.angles, found)
         changes.update(angles=_angles(scan, options.angles, found), reversed_rotation=None, check_angles=False)
         changes.update(notes=tuple(dict.fromkeys(found.notes)), sources=tuple(dict.fromkeys(found.sources)))
-    scan = replace(scan, options=options, **changes) if new else scan
+    scan = replace(scan, **changes) if changes else scan
+    scan = with_views(scan, new["views"]) if "views" in new else scan
     return scan if options.reverse_rotation is None or scan.angles is None else _turned(scan, options.reverse_rotation)
 
 
@@ -122,7 +128,7 @@ def _spaced(scan: Scan, ends: NDArray[np.float64], places: NDArray[np.intp], fou
     start, stop = radians(ends, "degrees", found)
     if places[-1] >= 1.5 * len(places):
         raise ValueError(f"its {len(places)} files are numbered over {places[-1] + 1}; list their angles in a file.")
-    if scan.sources and scan.angles is None and scan.flats is None and not found.options.axes:
+    if scan.sources and scan.angles is None and scan.flats is None and not (found.options.axes or found.options.views):
         check_order(scan.projections)
     if (endpoint := found.options.endpoint) is None:
         endpoint = ends_at_stop(scan, stop - start, int(places[-1]) + 1, found.notes)

@@ -62,9 +62,9 @@ def _digits(step: float) -> int:
 
 
 def _smoothed(scan: Scan, views: NDArray[np.intp], step: float) -> Doubles | None:
-    """These views, blurred over a step's motion. None if the scan is too small to measure a turn in."""
+    """These views, blurred over a step's motion. None if the scan is too small, or they may be among those left out."""
     count, *_, rows, columns = scan.projections.shape
-    if count < 2 * SEAM or columns < 32:
+    if count < 2 * SEAM or columns < 32 or scan.options.views:
         return None
     frames = transmission(scan, views % count, slice(rows // 8, rows - rows // 8), 16, 512)
     width = frames.shape[-1]

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from pnp.config.calibration import CalibrationOptions
 from pnp.config.correction import CorrectionOptions
 from pnp.config.grating import GratingOptions
 from pnp.config.method import GridOptions, MethodOptions, ResourceOptions
@@ -16,6 +17,7 @@ class Config(
     SelfSupervisedOptions,
     GratingOptions,
     GridOptions,
+    CalibrationOptions,
     CorrectionOptions,
     ReadingOptions,
     MethodOptions,

@@ -1,11 +1,11 @@
 """How counts become line integrals, and which part of the detector is used."""
 
-import re
 from typing import Literal
 
 from pydantic import Field, field_validator
 
 from pnp.config.options import Options
+from pnp.config.ranges import parse_range
 
 Kind = Literal["counts", "transmission", "line-integrals"]
 
@@ -51,11 +51,3 @@ class CorrectionOptions(Options):
     def _check_range(cls, text: str | None) -> str | None:
         parse_range(text)
         return text
-
-
-def parse_range(text: str | None) -> slice:
-    """The slice that "A:B" stands for. Either end may be left out; None is everything."""
-    match = re.fullmatch(r"\s*(-?\d+)?\s*:\s*(-?\d+)?\s*", ":" if text is None else text)
-    if not match:
-        raise ValueError("write a range as A:B, such as 10:11 for number 10 alone")
-    return slice(*(None if end is None else int(end) for end in match.groups()))

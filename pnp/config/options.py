@@ -6,7 +6,7 @@ import os
 import textwrap
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
@@ -18,6 +18,9 @@ class Options(BaseModel):
     """A flat set of settings. Each field's docstring is its help text; each field is a TOML key and a flag."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    # An output lists every setting of its release. For those that it lacks, these values repeat its run.
+    when_absent: ClassVar[dict[str, Any]] = {}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -80,7 +83,7 @@ class Options(BaseModel):
             if path.suffix.lower() in VOLUME_SUFFIXES:
                 from pnp.storage.metadata import stored_config
 
-                values = json.loads(stored_config(path))
+                values = cls.when_absent | json.loads(stored_config(path))
             else:
                 try:
                     values = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from pnp.config.options import Options
+from pnp.config.ranges import parse_range
 
 AXES = ("view", "step", "row", "column")
 LAYOUT = (
@@ -33,6 +34,8 @@ class ReadingOptions(Options):
     """How many consecutive frames are the phase steps of one view, where the file has no step axis."""
     angles: str | None = Field(default=None, title="START:STOP|FILE")
     """Evenly spaced angles in degrees, or a text, CSV or .npy file, a dataset or a variable that lists them."""
+    views: str | None = Field(default=None, title="A:B[:STEP]")
+    """Use only these of the scan's views. The others are never read. --angles still describes them all."""
     endpoint: bool | None = None
     """Whether the last view was taken at STOP. By default this is judged from the first and last views."""
     angle_unit: Literal["degrees", "radians"] | None = None
@@ -46,7 +49,13 @@ class ReadingOptions(Options):
     source_to_detector: float | None = Field(default=None, gt=0, title="MM")
     """The distance from the source to the detector, for fan and cone beam."""
     nominal_geometry: bool | None = None
-    """Go on although the file records a helix, a moving sample or a turned detector, none of which is corrected."""
+    """Go on although the file records a helix, a moving sample or a turned detector, and correct none of them."""
+
+    @field_validator("views")
+    @classmethod
+    def _check_views(cls, text: str | None) -> str | None:
+        parse_range(text, stepped=True)
+        return text
 
     @field_validator("axes")
     @classmethod

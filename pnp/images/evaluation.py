@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pnp import metrics
-from pnp.config.correction import parse_range
+from pnp.config.ranges import parse_range
 from pnp.files.frames import LazyFrames, picked
 from pnp.images.reading import read_stack
 

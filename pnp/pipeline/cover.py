@@ -18,7 +18,7 @@ LOOKED_AT = 2**24  # samples of a cone-beam scan from which the object's extent 
 
 def planar_cover(job: Job, device: torch.device) -> Grid:
     """The one width that holds the object in bands all over the detector."""
-    every, measure = job.all_slices, job.preprocessor.undenoised.measure
+    every, measure = job.all_slices, job.preprocessor.unfiltered.measure
     starts = np.linspace(0, max(len(every) - BAND, 0), min(-(-len(every) // BAND), BANDS)).round().astype(int)
     bands = [every[start : start + BAND] for start in starts]
     grids = [covering_grid(job.operator(band), measure(band, device).values) for band in bands]

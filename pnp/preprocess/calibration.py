@@ -24,12 +24,19 @@ class Calibration:
     band: range = range(0)  # the rows that it was fitted to
     gain: float = 0.0  # counts for each photon: a count's variance over its mean
     findings: tuple[Finding, ...] = ()
+    tilt: float = 0.0  # degrees
+    shifts: Doubles | None = None  # (view, 2), in rows and columns
 
     # Absorption scans
     kind: Kind = "counts"
     flat_positions: Doubles | None = None  # for each flat, the views before it; NaN leaves it out, and None all
     brightness: Doubles = field(default_factory=lambda: np.ones(1))  # of each view's beam, over the flats or over 1
     log_unit: float | None = None  # of line integrals that are no logarithms of counts, and whose noise is uniform
+    lit_darks: tuple[int, ...] = ()
+    dim_views: tuple[int, ...] = ()
+    bright_lines: tuple[tuple[int, int], ...] = ()  # (view, column)
+    hardening: tuple[float, ...] = ()  # the coefficients of y, y^2 and so on, for a line integral y
+    wide_rings: bool = False  # whether the band's slices show any
 
     # Grating scans
     step_phases: Doubles = field(default_factory=lambda: np.zeros(0))  # (view, step), radians
@@ -40,6 +47,11 @@ class Calibration:
     phase_per_slope: float = 0.0  # the phase for a unit slope of the absorption, or 0 where they are unalike
 
     fitted: dict[str, Any] = field(default_factory=dict)  # what single steps fitted, each under a name of its own
+
+    def corrects_as(self, other: Self) -> bool:
+        """Whether both make the same line integrals of a scan."""
+        names = ("tilt", "shifts", "brightness", "hardening")
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     def updated(self, *findings: Finding, **changes: Any) -> Self:
         """With more findings, and other values."""

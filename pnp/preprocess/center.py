@@ -1,59 +1,93 @@
 """Find the column on which the axis falls: a ray and its opposite measure the same, mirrored about that column."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from operators.geometry import CircularGeometry, DivergentBeam
+from operators.geometry import CircularGeometry
+from pnp.preprocess.centroids import centroid_center
+from pnp.preprocess.focus import Estimate, sharpest_center
 from pnp.preprocess.opposites import Sinogram, mirror_match, overlap, shared_columns
-from pnp.preprocess.region import around_circle
+from pnp.preprocess.region import ARC, around_circle, full_circle
 from pnp.preprocess.seam import seam_center
+from pnp_runtime.arrays import Doubles
 
 MIN_COLUMNS = 16
 MIN_PAIRS = 8  # views with an opposite; with fewer, the error of interpolating between views does not average out
 MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
 CLEAR_MATCH = 0.8
-MAX_ERROR = 0.3  # columns, one standard deviation
+MAX_ERROR = 0.3  # columns, one standard deviation; a looser match is checked on the slice
+LOOSEST = 0.02  # of the width; half a turn that leaves the axis looser shows none
 
 
-class _Estimate(NamedTuple):
-    center: float
-    error: float
+class NoAxis(ValueError):
+    """Its argument is the cause."""
+
+    def __str__(self) -> str:
+        return (
+            f"The rotation axis could not be found: {self.args[0]}. Check the angles, or give it with --center; "
+            "pnp info --sweep shows slices to choose from."
+        )
 
 
-def find_center(values: NDArray[Any], geometry: CircularGeometry, *, differential: bool = False) -> float:
-    """The axis's column in (view, row, column) line integrals, or in differential phase. Rows are averaged."""
+def find_center(
+    values: NDArray[Any], geometry: CircularGeometry, *, differential: bool = False, refine: bool = True
+) -> Estimate:
+    """The axis's column in (view, row, column) line integrals, or in differential phase. Rows are averaged.
+
+    Where the data fix it only loosely and allow the geometry's own, that is kept.
+    """
     views, _, columns = values.shape
-    order, angles = around_circle(geometry.angles)
-    samples = values.mean(1, dtype=np.float32)[order]
-    found, cause = None, "the views do not match their mirrored opposites about any column"
+    lines, (order, angles) = values.mean(1, dtype=np.float32), around_circle(geometry.angles)
     if columns < MIN_COLUMNS or views < 2:
-        cause = f"{views} views of {columns} columns are too few"
-    elif not _shows_something(samples):
-        cause = "the projections hold nothing but noise"
-    else:
-        focal = geometry.source_to_detector / geometry.pixel_size[1] if isinstance(geometry, DivergentBeam) else None
-        sinogram = Sinogram(samples / np.abs(samples).max(), angles, focal, differential)
-        _, _, here, there = sinogram.opposites((columns - 1) / 2)
-        pairs = (here & there[:, ::-1]).mean(1).sum()
-        if pairs >= MIN_PAIRS:
-            found = _from_opposites(sinogram, (columns - 1) / 2, columns, MIN_MATCH)
-        elif (found := _from_seam(sinogram)) and focal is not None and pairs >= 1:
-            # Rebinning a fan widens its seam, so its few opposite rays are more exact, if they are clear.
-            # Differential phase has too little at low frequencies to bridge that seam without them.
-            refined = _from_opposites(sinogram, found.center, 4 + columns / 100, CLEAR_MATCH)
-            if differential or (refined and refined.error < found.error and abs(refined.center - found.center) < 1):
-                found = refined
-    if found and found.error <= MAX_ERROR:
-        return found.center
-    if found:
-        cause = "the views are too few or too noisy to fix it within half a column"
-    raise ValueError(
-        f"The rotation axis could not be found: {cause}. Check the angles, or give it with --center; "
-        "pnp info --sweep shows slices to choose from."
-    )
+        raise NoAxis(f"{views} views of {columns} columns are too few")
+    if not _shows_something(lines[order]):
+        raise NoAxis("the projections hold nothing but noise")
+    found = matched_center(values, geometry, differential)
+    if found and (found.error <= MAX_ERROR or not refine):
+        return found
+    if not refine or (not found and full_circle(angles)):
+        raise NoAxis("the views do not match their mirrored opposites about any column")
+
+    short = np.ptp(angles) < ARC
+    if short and found and found.error > 1:  # the seam's model does not bridge so wide a gap
+        found = None
+    found = _surer(found, centroid_center(Sinogram.of(lines, geometry, differential)))
+    if not found or found.error > MAX_ERROR:
+        found = _surer(found, sharpest_center(np.cumsum(lines, 1) if differential else lines, geometry, found))
+    assert found is not None
+    off, lost = abs(geometry.center - found.center), found.error > LOOSEST * columns
+    if short and (lost or (found.error > 1 and off < 3 * found.error)):
+        return Estimate(geometry.center, float(np.hypot(found.error, off)))
+    if lost:
+        raise NoAxis("the views match their mirror images about no column, and none makes the slice sharp")
+    return found
+
+
+def matched_center(values: NDArray[Any], geometry: CircularGeometry, differential: bool = False) -> Estimate | None:
+    """From opposite rays, or from the seam of a half turn. None if no column makes them match."""
+    lines, columns = values.mean(1, dtype=np.float32), values.shape[2]
+    sinogram = Sinogram.of(lines / (np.abs(lines).max() or 1), geometry, differential)
+    if columns < MIN_COLUMNS or len(lines) < 2 or not _shows_something(sinogram.samples):
+        return None
+    _, _, here, there = sinogram.opposites((columns - 1) / 2)
+    pairs = (here & there[:, ::-1]).mean(1).sum()
+    if pairs >= MIN_PAIRS:
+        return _from_opposites(sinogram, (columns - 1) / 2, columns, MIN_MATCH)
+    if (found := _from_seam(sinogram)) and sinogram.focal is not None and pairs >= 1:
+        # Rebinning a fan widens its seam, so its few opposite rays are more exact, if they are clear.
+        # Differential phase has too little at low frequencies to bridge that seam without them.
+        refined = _from_opposites(sinogram, found.center, 4 + columns / 100, CLEAR_MATCH)
+        if differential or (refined and refined.error < found.error and abs(refined.center - found.center) < 1):
+            return refined
+    return found
+
+
+def _surer(*estimates: Estimate | None) -> Estimate | None:
+    return min(filter(None, estimates), key=lambda each: each.error, default=None)
 
 
 def _shows_something(samples: NDArray[Any]) -> bool:
@@ -64,25 +98,54 @@ def _shows_something(samples: NDArray[Any]) -> bool:
     return bool(np.ptp(samples, axis=1).any() and (alike or len(samples) < 8))
 
 
-def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: float) -> _Estimate | None:
+class _Trial(NamedTuple):
+    match: Doubles  # for an axis at each half column
+    peak: int
+    score: float
+    clear: bool
+    blur: float  # columns
+    pooled: float  # views
+
+
+def _trial(
+    first: NDArray[Any],
+    second: NDArray[Any],
+    here: NDArray[Any],
+    there: NDArray[Any],
+    allowed: NDArray[np.bool_],
+    differential: bool,
+    blur: float,
+    pooled: float,
+) -> _Trial:
+    if pooled:
+        first, second = (ndimage.gaussian_filter1d(each, pooled, axis=0) for each in (first, second))
+    # What moves between views is free of stripes, and of a tube's wall, which is its own mirror image.
+    moving = [each - (each * mask).sum(0) / mask.sum(0).clip(1) for each, mask in ((first, here), (second, there))]
+    matches = allowed * np.stack([mirror_match(a, b, here, there, blur, differential) for a, b in ((first, second), moving)])
+    scores = matches.sum(0) * overlap(first.shape[1]) ** 0.2
+    peak = int(np.argmax(scores))
+    match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]
+    sides = np.take(match, peak + np.array([-4, 4]) * round(blur), mode="clip").mean()
+    clear = match[peak] > CLEAR_MATCH and match[peak] - sides > 1 - match[peak] and matches[0, peak] > 0
+    return _Trial(match, peak, scores[peak], clear, blur, pooled)
+
+
+def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: float) -> Estimate | None:
     """The best mirror line within `reach` columns of `center`, if it matches as well as `least`."""
     columns = sinogram.samples.shape[1]
     allowed = np.abs(np.arange(2 * columns - 1) / 2 - center) < reach
     for _ in range(4):  # a fan's rebinning depends a little on the centre
         first, second, here, there = sinogram.opposites(center)
-        # What moves between views is free of stripes, and of a tube's wall, which is its own mirror image.
-        moving = [each - (each * mask).sum(0) / mask.sum(0).clip(1) for each, mask in ((first, here), (second, there))]
-        blur = 1.5
-        while True:  # edges give the sharpest answer; blur them until they stand out of the noise
-            matches = allowed * np.stack(
-                [mirror_match(a, b, here, there, blur, sinogram.differential) for a, b in ((first, second), moving)]
-            )
-            peak = int(np.argmax(matches.sum(0) * overlap(columns) ** 0.2))
-            match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]
-            sides = np.take(match, peak + np.array([-4, 4]) * round(blur), mode="clip").mean()
-            if (match[peak] > CLEAR_MATCH and match[peak] - sides > 1 - match[peak]) or 2 * blur > columns / 25:
-                break
-            blur *= 2
+        trial = partial(_trial, first, second, here, there, allowed, sinogram.differential)
+        trials = [trial(1.5, 0)]
+        while not trials[-1].clear and 2 * trials[-1].blur <= columns / 25:  # blur the edges until they stand out
+            trials.append(trial(2 * trials[-1].blur, 0))
+        best = trials[-1]
+        if not trials[0].clear and full_circle(sinogram.angles):
+            # A narrow overlap has no room for that blur. But near the axis things move slowly, so views can be pooled.
+            narrow = trial(1.5, len(first) / 50)
+            best = narrow if narrow.score > best.score and abs(narrow.peak - best.peak) > 4 * best.blur else best
+        match, peak, blur = best.match, best.peak, best.blur
         if match[peak] < least:
             return None
         low = peak - 2 * round(blur)
@@ -98,11 +161,11 @@ def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: floa
     flanks = np.take(match, [peak - round(blur), peak + round(blur)], mode="clip")
     drop = top - flanks.sum() / max(np.count_nonzero(flanks), 1)
     shared = shared_columns(peak, columns)[round(2.5 * blur) : -round(2.5 * blur)]
-    samples = np.count_nonzero(here[:, shared] & there[:, peak - shared]) / blur
-    return _Estimate(center, blur * np.sqrt(max(1 - top, 0) / (drop * samples)) if drop * samples > 0 else np.inf)
+    samples = np.count_nonzero(here[:, shared] & there[:, peak - shared]) / blur / max(3.5 * best.pooled, 1)
+    return Estimate(center, blur * np.sqrt(max(1 - top, 0) / (drop * samples)) if drop * samples > 0 else np.inf)
 
 
-def _from_seam(sinogram: Sinogram) -> _Estimate | None:
+def _from_seam(sinogram: Sinogram) -> Estimate | None:
     """Half a turn has no opposite rays, but it must run on smoothly into its own mirror image."""
     samples, angles = sinogram.samples, sinogram.angles
     columns = samples.shape[1]
@@ -125,5 +188,5 @@ def _from_seam(sinogram: Sinogram) -> _Estimate | None:
             views = sinogram.parallel(kept, guess)[0]
         found = seam_center(views, kept, guess, -1 if sinogram.differential else 1)
         if found.agreement > MIN_MATCH and found.agreement * breadth > merit:
-            best, merit = _Estimate(sinogram.column(found.center, guess), found.error), found.agreement * breadth
+            best, merit = Estimate(sinogram.column(found.center, guess), found.error), found.agreement * breadth
     return best

@@ -1,12 +1,13 @@
 """A ray and its opposite measure the same. This pairs them up, and scores how well they mirror each other."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from operators.geometry import CircularGeometry, DivergentBeam
 from pnp.preprocess.region import around_circle, full_circle
 from pnp_runtime.arrays import Doubles
 
@@ -21,6 +22,13 @@ class Sinogram:
     angles: Doubles  # ascending
     focal: float | None  # from a point source to the detector, in columns
     differential: bool
+
+    @classmethod
+    def of(cls, lines: NDArray[Any], geometry: CircularGeometry, differential: bool = False) -> Self:
+        """From (view, column) samples in the geometry's order."""
+        order, angles = around_circle(geometry.angles)
+        focal = geometry.source_to_detector / geometry.pixel_size[1] if isinstance(geometry, DivergentBeam) else None
+        return cls(lines[order], angles, focal, differential)
 
     def fan_angles(self, center: float) -> Doubles:
         """Of rays evenly spread about `center`. Among those, moving the axis is a plain shift, as in parallel beam."""
@@ -45,6 +53,13 @@ class Sinogram:
         looped = np.concatenate([self.samples, self.samples[:1]])
         result = ndimage.map_coordinates(looped, np.broadcast_arrays(place, column), order=1, mode="nearest")
         return result, measured & (column >= 0) & (column <= columns - 1)
+
+    def whole_views(self, center: float) -> tuple[Doubles, NDArray[Any]]:
+        """The angles at which a parallel view was measured from end to end, and those views."""
+        angles, fan = self.angles, self.fan_angles(center)
+        if not full_circle(angles):
+            angles = angles[(angles + fan.min() >= angles[0]) & (angles + fan.max() <= angles[-1])]
+        return angles, self.parallel(angles, center)[0]
 
     def opposites(self, center: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_], NDArray[np.bool_]]:
         """Parallel views, those half a turn later, and where each was measured."""

@@ -20,6 +20,8 @@ from pnp.preprocess.slab import Slab
 from pnp.preprocess.step import Step, Upstream
 from pnp.preprocess.steps import STEPS
 from pnp.preprocess.steps.denoising import Denoising
+from pnp.preprocess.steps.paganin import Paganin
+from pnp.preprocess.steps.wide_rings import WideRings
 from pnp.scan import Measurements, Scan
 
 
@@ -38,7 +40,13 @@ class Preprocessor:
         """Not yet calibrated. It has read nothing, but knows which rows it will read and its memory."""
         region = detector_region(scan, config)
         region.slices(config.slices)  # a bad range is refused before the work
-        return cls(scan, config, Calibration(scan_type=_scan_type(scan, config), region=region))
+        kind, tilt = _scan_type(scan, config), (scan.tilt if config.tilt is None else config.tilt) or 0.0
+        curve = config.beam_hardening if isinstance(config.beam_hardening, tuple) else ()
+        if kind != "absorption" and (config.paganin or config.beam_hardening not in (None, "off")):
+            raise ValueError("--paganin and --beam-hardening are for absorption scans, and this one has a grating.")
+        if kind == "one-shot" and (tilt or config.align or scan.shifts is not None):
+            raise ValueError("With one exposure a view, neither --tilt, --align nor recorded shifts can be undone.")
+        return cls(scan, config, Calibration(scan_type=kind, region=region, tilt=tilt, shifts=scan.shifts, hardening=curve))
 
     def using(self, calibration: Calibration) -> Self:
         return replace(self, calibration=calibration)
@@ -57,9 +65,10 @@ class Preprocessor:
         return replace(self, step_types=(*self.before(step_type).step_types, step_type))
 
     @property
-    def undenoised(self) -> Self:
-        """Without --pre."""
-        return replace(self, step_types=tuple(each for each in self.step_types if not issubclass(each, Denoising)))
+    def unfiltered(self) -> Self:
+        """Without the slow steps that change no outline: --pre, --paganin and the removal of wide rings."""
+        slow = Denoising | Paganin | WideRings
+        return replace(self, step_types=tuple(each for each in self.step_types if not issubclass(each, slow)))
 
     def run(self, rows: range) -> Slab:
         """These rows, counted before binning, after the last step. Each step asks the one before for its halo too."""
@@ -127,7 +136,7 @@ class Preprocessor:
     @property
     def calibration_memory(self) -> int:
         """The peak of `calibrate`, in bytes."""
-        band = self.undenoised.memory(-(-BAND // self.region.binning[0]))
+        band = self.unfiltered.memory(-(-BAND // self.region.binning[0]))
         return max(band, *(step.calibration_memory for step in self.steps))
 
     @property

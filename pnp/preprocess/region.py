@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from operators.geometry import CircularGeometry, ConeBeam, cone_beam, fan_beam, parallel_beam
 from operators.grid import Grid
-from pnp.config.correction import CorrectionOptions, parse_range
+from pnp.config.correction import CorrectionOptions
+from pnp.config.ranges import choose
 from pnp.scan import Frames, Scan
 
+ARC = np.deg2rad(170)  # a scan whose views span less is of limited angle
 OFFSET_SCAN = 0.1  # an axis further than this share of the width from the middle was put there to widen the view
 
 
@@ -24,6 +26,7 @@ class Region:
     binning: tuple[int, int]  # (row, column)
     geometry: CircularGeometry  # of the crop, before binning
     length_unit: str
+    middle_row: float  # the detector's, about which it is tilted
 
     @property
     def center(self) -> float:
@@ -80,7 +83,7 @@ class Region:
 
     def slices(self, text: str | None) -> range:
         """The slices of the full volume that "A:B" names."""
-        return _choose("slices", text, len(self.rows) // self.binning[0])
+        return choose("slices", text, len(self.rows) // self.binning[0])
 
     def rows_for(self, slices: range) -> range:
         """The rows whose rays meet these slices of the full volume."""
@@ -111,8 +114,8 @@ def detector_region(scan: Scan, options: CorrectionOptions) -> Region:
         raise ValueError(f"There are 0 angles for {scan.projections.shape[0]} views. Give them with --angles.")
     height, width = scan.projections.shape[-2:]
     rows, columns = (
-        _choose("crop_rows", options.crop_rows, height),
-        _choose("crop_columns", options.crop_columns, width),
+        choose("crop_rows", options.crop_rows, height),
+        choose("crop_columns", options.crop_columns, width),
     )
     if options.binning > len(columns):
         raise ValueError(f"binning = {options.binning} is more than the {len(columns)} columns; choose less.")
@@ -122,7 +125,8 @@ def detector_region(scan: Scan, options: CorrectionOptions) -> Region:
         rows=slice(rows.start, rows.stop), columns=slice(columns.start, columns.stop)
     )
     unit = "pixel" if scan.pixel_size is None else "mm"
-    return Region(rows=rows, columns=columns, binning=(tall, wide), geometry=geometry, length_unit=unit)
+    middle = (height - 1) / 2 - rows.start
+    return Region(rows=rows, columns=columns, binning=(tall, wide), geometry=geometry, length_unit=unit, middle_row=middle)
 
 
 def around_circle(angles: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
@@ -164,10 +168,3 @@ def _geometry(scan: Scan, options: CorrectionOptions) -> CircularGeometry:
     if options.beam == "fan" or (options.beam == "auto" and rows == 1):
         return fan_beam(**shared)
     return cone_beam(**shared, center_row=scan.center_row if options.center_row is None else options.center_row)
-
-
-def _choose(name: str, text: str | None, count: int) -> range:
-    wanted = parse_range(text)
-    if not range(count)[wanted] or any(abs(end or 0) > count for end in (wanted.start, wanted.stop)):
-        raise ValueError(f"{name} = {text!r} is empty or out of range; choose a part of 0:{count}.")
-    return range(count)[wanted]

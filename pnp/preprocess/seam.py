@@ -72,11 +72,11 @@ def seam_center(views: NDArray[Any], angles: Doubles, guess: float, sign: int) -
 
 
 def _spectra(views: NDArray[Any], center: float, size: int) -> NDArray[Any]:
-    """Of the columns that have a mirror image, less their mean, faded out so that a cut-off object leaves no edge."""
+    """Of the columns that have a mirror image, less each view's mean, faded out so that no edge is left."""
     columns = views.shape[1]
     half = min(center, columns - 1 - center) + 0.5
     window = np.sin(np.pi / 2 * np.clip((1 - np.abs(np.arange(columns) - center) / half) / 0.3, 0, 1)) ** 2
-    return fft.rfft((views - float(np.average(views.mean(0), weights=window))) * window.astype(np.float32), size)
+    return fft.rfft((views - np.average(views, 1, window, keepdims=True).astype(np.float32)) * window.astype(np.float32), size)
 
 
 def _fit(views: NDArray[Any], angles: Doubles, frequencies: slice, size: int, center: float) -> _Band:

@@ -2,59 +2,44 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from operators.geometry import ConeBeam, FanBeam
+from operators.geometry import DivergentBeam
 from pnp.findings import Finding
-from pnp.preprocess.calibration import BAND, Calibration
-from pnp.preprocess.center import find_center
+from pnp.preprocess.calibration import Calibration
+from pnp.preprocess.fitting import axis, fading, hardening, rings, shifts
 from pnp.preprocess.fitting.absorption import fit_absorption
+from pnp.preprocess.fitting.band import line_integrals, telling_rows
 from pnp.preprocess.fitting.grating import fit_one_shot, fit_stepping
 from pnp.preprocess.preprocessor import Preprocessor
-from pnp.preprocess.references import plausible
-from pnp.preprocess.region import Region
-from pnp.scan import Frames
-from pnp_runtime.arrays import Floats
 
-# Each gives the calibration but for the axis, and the band's line integrals of absorption.
-FITS = {"absorption": fit_absorption, "stepping": fit_stepping, "one-shot": fit_one_shot}
+# Each gives what the steps up to the line integrals need, and the band's line integrals of absorption.
+SIGNALS = {"absorption": fit_absorption, "stepping": fit_stepping, "one-shot": fit_one_shot}
+
+# In order. Each is given the band's line integrals, with the faults before it undone, and adds to the calibration.
+FAULTS = [shifts.fit_shifts, axis.fit_center, axis.fit_tilt, fading.fit_fading, hardening.fit_hardening, rings.fit_rings]
 
 
 def calibrate(planned: Preprocessor, device: torch.device | str = "cpu") -> Preprocessor:
-    """First what the steps share is fitted, to data that are not denoised. Then each step fits its own, in order."""
-    this = planned.using(planned.calibration.updated(band=telling_rows(planned.scan.projections, planned.region)))
-    this = this.using(_with_axis(this, *FITS[this.calibration.scan_type](this.undenoised)))
+    """First what the steps share is fitted, to data that are not filtered. Then each step fits its own, in order."""
+    plain = planned.unfiltered
+    plain = plain.using(plain.calibration.updated(band=telling_rows(plain.scan.projections, plain.region)))
+    calibration, values = SIGNALS[plain.calibration.scan_type](plain)
+    applied = calibration.updated(tilt=0.0, shifts=None, hardening=())
+    for fit in FAULTS:
+        if not calibration.corrects_as(applied):
+            applied, values = calibration, line_integrals(plain.using(calibration), calibration.band)
+        calibration = fit(plain.using(calibration), values)
+    this = planned.using(_with_beam_shape(plain.using(calibration)))
     for step_type in map(type, this.steps):
         step = step_type(this.scan, this.config, this.calibration, device)
         this = this.using(step.calibrate(replace(this.before(step_type), device=device).run))
     return this
 
 
-def telling_rows(projections: Frames, region: Region) -> range:
-    """The band of rows nearest to the plane z = 0 in which something turns."""
-    rows, columns = len(region.rows), len(region.columns)
-    if rows <= BAND:
-        return range(rows)
-    frames = region.read(projections, range(rows), slice(None, None, projections.shape[0] // 5 + 1))
-    frames = np.nan_to_num(plausible(frames.reshape(len(frames), -1, rows, columns)[:, 0]))
-    blocks = np.add.reduceat(frames, np.arange(0, columns, columns // 32 + 1), 2, np.float64)
-    blocks -= blocks.mean(2, keepdims=True)
-    motion = np.lib.stride_tricks.sliding_window_view(blocks.std(0).mean(1), BAND)
-    motion = np.median(motion, axis=1)
-    starts = np.flatnonzero(motion >= 0.25 * motion.max())
-    start = int(starts[np.argmin(np.abs(starts + (BAND - 1) / 2 - region.geometry.center_row))])
-    return range(start, start + BAND)
-
-
-def _with_axis(this: Preprocessor, calibration: Calibration, absorption: Floats) -> Calibration:
-    region, findings = calibration.region, []
-    if this.config.center is None and this.scan.center is None:
-        region = region.with_center(region.columns.start + find_center(absorption, region.geometry))
-        wording = "The rotation axis was found at column {column:.2f}."
-        findings.append(Finding("axis", wording, {"column": float(region.center)}))
-    diverges = isinstance(region.geometry, FanBeam | ConeBeam)
-    if diverges and this.config.beam == "auto" and calibration.scan_type == "absorption":
-        shape = "a fan, since there is one row" if region.geometry.planar else "a cone; for single slices, --beam fan"
-        findings.append(Finding("beam-shape", f"The beam was taken to be {shape}."))
-    return calibration.updated(*findings, region=region)
+def _with_beam_shape(this: Preprocessor) -> Calibration:
+    calibration, geometry = this.calibration, this.region.geometry
+    if isinstance(geometry, DivergentBeam) and this.config.beam == "auto" and calibration.scan_type == "absorption":
+        shape = "a fan, since there is one row" if geometry.planar else "a cone; for single slices, --beam fan"
+        return calibration.updated(Finding("beam-shape", f"The beam was taken to be {shape}."))
+    return calibration

@@ -16,7 +16,7 @@ from pnp.scan import Scan
 LARGEST_LOGARITHM = 20.0  # no detector measures a transmission of exp(-20)
 
 
-def identify(scan: Scan, calibration: Calibration, given: Kind | Literal["auto"]) -> Calibration:
+def identify(scan: Scan, calibration: Calibration, given: Kind | Literal["auto"], repair: bool) -> Calibration:
     """With how to normalise the scan, and a finding on each thing that was assumed."""
     region, rows = calibration.region, calibration.band
     raw = plausible(region.read(scan.projections, rows))
@@ -24,8 +24,9 @@ def identify(scan: Scan, calibration: Calibration, given: Kind | Literal["auto"]
     if np.isnan(sample).all():
         raise ValueError("The scan's middle rows hold no numbers, only NaN; choose others with --crop-rows.")
     findings = []
-    dark = 0.0 if scan.darks is None else float(np.median(_levels(region.read(scan.darks, rows))))
-    levels = np.zeros(0) if scan.flats is None else _levels(region.read(scan.flats, rows))
+    darks, levels = (np.zeros(0) if each is None else _levels(region.read(each, rows)) for each in (scan.darks, scan.flats))
+    spoilt = _lit_darks(darks, levels, sample) & repair
+    dark = 0.0 if spoilt.all() else float(np.median(darks[~spoilt]))
     lit = levels - dark > max(0.2 * np.quantile(levels - dark, 0.75), 0) if levels.size else levels > 0
     if given in ("auto", "counts") and levels.size and 1 < levels.max() < dark / 2:
         raise ValueError(
@@ -58,12 +59,17 @@ def identify(scan: Scan, calibration: Calibration, given: Kind | Literal["auto"]
             findings.append(Finding("interpolated-flats", wording, {"points": points}))
     if kind == "counts" and scan.darks is None:
         findings.append(Finding("no-darks", "There are no darks; the dark level was taken to be 0."))
+    if kind == "counts" and spoilt.any():
+        wording = "{lit} of the {darks} darks saw the beam, and were left out"
+        wording += "; the dark level was taken to be 0." if spoilt.all() else "."
+        findings.append(Finding("lit-darks", wording, {"lit": int(spoilt.sum()), "darks": len(darks)}))
     return calibration.updated(
         *findings,
         kind=kind,
         flat_positions=None if flats is None else np.where(lit, positions, np.nan),
         brightness=np.full(len(raw), brightness),
         log_unit=log_unit,
+        lit_darks=tuple(np.flatnonzero(spoilt).tolist()),
     )
 
 
@@ -100,6 +106,17 @@ def _levels(frames: NDArray[Any]) -> NDArray[np.float64]:
     flat = frames.reshape(len(frames), -1)
     ranked = np.sort(np.nan_to_num(plausible(flat[:, :: flat.shape[1] // 1000 + 1])).astype(np.float64), axis=1)
     return ranked[:, ranked.shape[1] // 2 : ranked.shape[1] * 9 // 10 + 1].mean(1)
+
+
+def _lit_darks(darks: NDArray[Any], flats: NDArray[Any], views: NDArray[Any]) -> NDArray[np.bool_]:
+    """From the frames' levels: those well above the darkest, or all if they are like the flats and outshine the views."""
+    if not (darks.size and flats.size and (views > 0).any()):
+        return np.zeros(len(darks), bool)
+    beam, written = np.quantile(flats, 0.75), darks[darks != 0]
+    least = written.min() if written.size and written.min() < 0.8 * beam else darks.min()
+    if 0.8 * beam < least < 1.25 * beam:
+        return np.full(len(darks), np.quantile(views[views > 0], 0.1) < 0.9 * least)
+    return (darks - least > 0.05 * (beam - least)) & (least < beam)
 
 
 def _processed(frames: NDArray[Any], flat: float) -> bool:

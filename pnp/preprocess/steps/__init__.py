@@ -2,6 +2,8 @@
 
 from pnp.preprocess.step import Step
 from pnp.preprocess.steps import (
+    alignment,
+    bad_frames,
     binning,
     darks,
     dead_rows,
@@ -9,11 +11,14 @@ from pnp.preprocess.steps import (
     dropouts,
     filling,
     flat_field,
+    hardening,
     logarithm,
+    paganin,
     retrieval,
     rings,
     signals,
     unusable,
+    wide_rings,
     zingers,
 )
 
@@ -21,6 +26,7 @@ STEPS: list[type[Step]] = [
     # The file's frames to "transmission", (view, row, column), which is NaN where it is unknown. Its variance is
     # "photon" * transmission + "floor". Those, and the open "beam"'s counts, are (row, column).
     flat_field.FlatField,
+    bad_frames.BadFrames,
     dropouts.Dropouts,
     darks.SubtractDarks,
     denoising.DenoiseExposures,
@@ -29,6 +35,7 @@ STEPS: list[type[Step]] = [
     zingers.Zingers,
     filling.Filling,
     denoising.DenoiseTransmission,
+    paganin.Paganin,
     # To one signal's finite "values" and their "weights", which are 0 where a value was filled in.
     logarithm.Logarithm,
     signals.ChooseSignal,
@@ -37,6 +44,9 @@ STEPS: list[type[Step]] = [
     rings.Stripes,
     logarithm.RestoreUnit,
     unusable.CountUnusable,
+    alignment.Alignment,
+    hardening.Hardening,
     binning.Binning,
+    wide_rings.WideRings,
     dead_rows.DeadRows,
 ]

@@ -23,8 +23,9 @@ class FlatField(Step):
     def apply(self, slab: Slab) -> None:
         calibration, raw = self.calibration, self.region.read(self.scan.projections, slab.rows)
         dark, dark_variance = np.zeros((2, *raw.shape[1:]), np.float32)
-        if self.scan.darks is not None and calibration.kind == "counts":
-            dark, dark_variance = mean_frame(self.region.read(self.scan.darks, slab.rows))
+        darks, lit = self.scan.darks, calibration.lit_darks
+        if darks is not None and len(lit) < darks.shape[0] and calibration.kind == "counts":
+            dark, dark_variance = mean_frame(np.delete(self.region.read(darks, slab.rows), lit, 0))
             dark_variance[:] = np.median(dark_variance, axis=1, keepdims=True)
         positions, flats = self._flats(slab.rows, dark)
         flats[:, stuck_pixels(raw)] = np.nan

@@ -13,7 +13,7 @@ from scipy import ndimage
 from pnp.preprocess.references import across_columns
 from pnp.preprocess.slab import Slab
 from pnp.preprocess.step import Step
-from pnp_runtime.arrays import Floats
+from pnp_runtime.arrays import Doubles, Floats
 from pnp_runtime.threads import run_tasks
 
 SECTORS = 12  # ranges of angle that must agree on a stripe
@@ -31,7 +31,13 @@ class Stripes(Step):
         return self.config.remove_rings
 
     def apply(self, slab: Slab) -> None:
-        remove_stripes(slab["values"], self.region.order, self.region.geometry.center)
+        remove_stripes(slab["values"], self.region.order, self.centers(slab))
+
+    def centers(self, slab: Slab) -> Doubles:
+        """The axis's column in each row."""
+        geometry, heights = self.region.geometry, np.array(slab.rows) - self.region.middle_row
+        slope = np.tan(np.deg2rad(self.calibration.tilt)) * geometry.pixel_size[0] / geometry.pixel_size[1]
+        return geometry.center + slope * heights
 
 
 class ErraticColumns(Stripes):
@@ -40,13 +46,13 @@ class ErraticColumns(Stripes):
     scan_types = ("absorption",)
 
     def apply(self, slab: Slab) -> None:
-        repair_columns(slab["values"], slab["weights"], self.region.order, self.region.geometry.center)
+        repair_columns(slab["values"], slab["weights"], self.region.order, self.centers(slab))
 
 
-def repair_columns(values: Floats, weights: Floats, order: NDArray[np.intp], center: float) -> None:
+def repair_columns(values: Floats, weights: Floats, order: NDArray[np.intp], center: float | Doubles) -> None:
     """Mend single pixels that disagree with those on both sides: by an offset, or else by giving them no weight."""
 
-    def mend(rows: slice, sectors: Floats) -> None:
+    def mend(rows: slice, sectors: Floats, center: Doubles) -> None:
         bump = np.zeros_like(sectors)
         bump[..., 1:-1] = sectors[..., 1:-1] - (sectors[..., :-2] + sectors[..., 2:]) / 2
         size = _rms(bump)
@@ -66,13 +72,13 @@ def repair_columns(values: Floats, weights: Floats, order: NDArray[np.intp], cen
             else:
                 pixel[:], weights[:, rows.start + row, column] = between, 0
 
-    _by_rows(values, order, mend)
+    _by_rows(values, order, center, mend)
 
 
-def remove_stripes(values: Floats, order: NDArray[np.intp], center: float) -> None:
+def remove_stripes(values: Floats, order: NDArray[np.intp], center: float | Doubles) -> None:
     """Subtract from each pixel the offset that it has in all views, and that its mirror image lacks."""
 
-    def subtract(rows: slice, sectors: Floats) -> None:
+    def subtract(rows: slice, sectors: Floats, center: Doubles) -> None:
         # A running median can't see a stripe on a slope, so it runs again once the slope is gone.
         detail = np.pad(sectors, ((0, 0), (0, 0), (WINDOW, WINDOW)), mode="reflect", reflect_type="odd")
         detail -= ndimage.uniform_filter1d(across_columns(detail, WINDOW), WINDOW // 2)
@@ -94,15 +100,16 @@ def remove_stripes(values: Floats, order: NDArray[np.intp], center: float) -> No
         strong = ~plain & steady & (np.abs(stripe) > 3 * _around_mirror(np.abs(stripe), center))
         values[:, rows] -= (stripe * np.where(strong, 1, share)).astype(np.float32)
 
-    _by_rows(values, order, subtract)
+    _by_rows(values, order, center, subtract)
 
 
-def _by_rows(values: Floats, order: NDArray[np.intp], work: Callable[[slice, Floats], None]) -> None:
-    """Call `work` with a few rows at a time, and their (sector, row, column) means."""
+def _by_rows(values: Floats, order: NDArray[np.intp], center: float | Doubles, work: Callable[[slice, Floats, Doubles], None]) -> None:
+    """Call `work` with a few rows at a time, their (sector, row, column) means, and their axes' columns."""
 
     def task(index: int) -> None:
         rows = slice(index * ROWS, (index + 1) * ROWS)
-        work(rows, np.stack([values[views, rows].mean(0) for views in np.array_split(order, SECTORS)]))
+        sectors = np.stack([values[views, rows].mean(0) for views in np.array_split(order, SECTORS)])
+        work(rows, sectors, np.broadcast_to(center, values.shape[1])[rows])
 
     if len(order) >= SECTORS and values.shape[2] >= 2 * WINDOW:
         run_tasks(task, -(-values.shape[1] // ROWS))
@@ -112,12 +119,12 @@ def _rms(sectors: NDArray[np.floating]) -> Floats:
     return np.sqrt((sectors**2).mean(0))
 
 
-def _mirrored(image: Floats, center: float) -> Floats:
+def _mirrored(image: Floats, center: Doubles) -> Floats:
     """(row, column) at the column nearest to each one's mirror image; NaN where that is off the detector."""
-    mirror = np.round(2 * center) - np.arange(image.shape[1])
+    mirror = np.round(2 * center)[:, None] - np.arange(image.shape[1])
     inside = (mirror >= 0) & (mirror < image.shape[1])
-    return np.where(inside, image[:, np.where(inside, mirror, 0).astype(int)], np.nan)
+    return np.where(inside, np.take_along_axis(image, np.where(inside, mirror, 0).astype(int), 1), np.nan)
 
 
-def _around_mirror(image: Floats, center: float) -> Floats:
+def _around_mirror(image: Floats, center: Doubles) -> Floats:
     return _mirrored(ndimage.maximum_filter1d(image, 5), center)

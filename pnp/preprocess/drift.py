@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 from pnp_runtime.arrays import Doubles
 
 STRIPS = (5, 12, 25, 50)  # the width over a strip's; the widest strip that holds only air is used
+FAINT = 0.08  # of the object; scatter slopes the air beside it, and a body this faint would hardly be missed
 AS_BRIGHT = 0.02  # a beam this near to the flats' needs no further proof that nothing stands in it
 
 
@@ -82,6 +83,7 @@ def _air(sinogram: NDArray[Any]) -> tuple[Doubles, float] | None:
             air = abs(usual) < 4 * doubt + 1e-5 or (offset < AS_BRIGHT and abs(usual) * stretch < 0.05 * contrast)
         else:
             share = 0.1 if offset < 0.3 else 0.05 if abs(usual) < 2 * doubt else 0.01
+            share = 0.3 if offset < FAINT * contrast else share
             air = (abs(usual) + doubt) * stretch < offset * share and steepest < wider
             air |= level.max() < 0 and abs(usual) < 3 * doubt
         if air and outlined(profile, min(least, level.max()), steepest):

@@ -21,11 +21,16 @@ from pnp.preprocess.sinograms import slices
 from pnp_runtime.arrays import Doubles, Floats
 
 SMALLEST = 24  # the field of view's radius, and the number of views
-FINEST = 1.4  # radians for each column, of the highest octave; a slice hardly holds narrower rings
+FINEST = 1.9  # radians for each column, of the highest octave; a slice hardly holds narrower rings
 BLUR = 1.5  # voxels along the radius, for finding edges and for the wide rings
 EDGE = 5  # times the median slope nearby
-MARGIN = 1.5  # over the power that is no ring's
+SEEN = 0.4  # the share of a circle that must be free of edges to stand for all of it
+HIDDEN = 0.35  # of the median slope
+ROUND, FAINT = 0.3, 2  # where such edges take up so much of a circle, slopes this many times the median join them
+WIDEST = 4  # radians over the radius, the least of the lowest octave; broader changes are taken for the object
+MARGIN = 1.2  # over the power that is no ring's
 LOPSIDED = 3  # by chance, one part of the stripes may have this much more power than the other
+UNEVEN = 2
 AXIS_ERROR = 0.1  # columns
 
 
@@ -45,9 +50,10 @@ def find_rings(values: Floats, geometry: CircularGeometry) -> Rings:
     """In (view, row, column) line integrals. Each row's stripes depend on that row alone."""
     places, count = _radii(geometry)
     full, (middle, strength) = full_circle(geometry.angles), _half_rings(geometry)
-    slopes = _harmonics(_polar(slices(values, geometry, 2 * count + 1), middle))  # (sharp or blurred, harmonic, row, r)
+    slopes, hidden = _harmonics(_polar(slices(values, geometry, 2 * count + 1), middle))
     radius, edge = np.arange(count, dtype=np.float32), np.arange(count, dtype=np.float32)[:, None] + 0.5
-    parts = slopes @ (-2 * np.sqrt(np.maximum(edge**2 - radius**2, 0)))  # the Abel transform
+    abel = -2 * np.sqrt(np.maximum(edge**2 - radius**2, 0))
+    parts, hidden = slopes @ abel, hidden @ abel
     frequency = np.pi * radius / (count - 1)
     blur = np.sinc(frequency / (2 * np.pi)) ** 4 * np.exp(-((np.c_[[0, BLUR]] * frequency) ** 2) / 2)
     sharpened = 1 / np.maximum(blur, 0.3)
@@ -57,8 +63,8 @@ def find_rings(values: Floats, geometry: CircularGeometry) -> Rings:
         odd = slopes[:, 1] @ (-2 * radius * np.arccosh(np.maximum(edge / radius.clip(1), 1))) / np.float32(strength)
         doubt, known = 0 * odd[0], np.ones(count)
 
-    total, evidence = np.zeros((2, values.shape[1], count)), 0.0
-    for octave in range(int(np.log2(FINEST * count / 4)) + 1):
+    total, evidence, finer = np.zeros((2, values.shape[1], count)), 0.0, np.zeros(1)
+    for octave in range(int(np.log2(FINEST * count / WIDEST)) + 1):
         peak = FINEST / 2**octave
         window = np.cos(np.pi / 2 * np.clip(np.log2(frequency.clip(1e-9) / peak), -1, 1)) ** 2
         blurred = int(peak < 0.5)  # masking an edge cuts into less noise there
@@ -67,12 +73,18 @@ def find_rings(values: Floats, geometry: CircularGeometry) -> Rings:
         reach = 6 + 10 / peak
         texture = MARGIN * _local(np.mean(np.square(others), 0) / 2, reach) + 1e-30
         unsure = texture * (1 if full else 2 / strength**2) + _local(_band(doubt, window, -1) ** 2, reach)
+        texture += _local(_band(hidden, window, 1) ** 2, reach)
         even_power = _local(even**2, reach) + 1e-30
         weight = _local(known, reach) + 1e-3 * known.mean()  # beyond an offset detector's overlap, its mean counts
         odd_power = (_local(own**2 * known, reach) + 1e-3 * np.mean(own**2 * known, 1, keepdims=True)) / weight + 1e-30
         even_excess, odd_excess = even_power - texture, odd_power - unsure
-        total[0] += even * np.clip(np.minimum(even_excess, LOPSIDED * odd_excess) / even_power, 0, 1)
-        total[1] += own * known * np.clip(np.minimum(odd_excess, LOPSIDED * even_excess) / odd_power, 0, 1)
+        # Stripes cover the detector, so they can't be far stronger than all there is in its quietest part.
+        quiet = np.quantile(_local(even**2 + own**2, reach / 3), 0.15, axis=1, keepdims=True)
+        # An octave holds few wide waves, so one part may lack them by chance. Then the octave above vouches for them.
+        shown = np.clip(np.minimum(even_excess, odd_excess), 0, UNEVEN * quiet)
+        most, finer = LOPSIDED * np.maximum(shown, finer), shown
+        total[0] += even * np.clip(np.minimum(even_excess, most) / even_power, 0, 1)
+        total[1] += own * known * np.clip(np.minimum(odd_excess, most) / odd_power, 0, 1)
         if peak * count > 20:  # enough waves for their power to mean something
             evidence = max(evidence, float(np.median(np.minimum(even_power / texture, odd_power / unsure))))
     total *= np.clip((count - 1 - radius) / 4, 0, 1)
@@ -107,16 +119,23 @@ def _polar(images: Floats, start: float) -> Floats:
     return samples.unflatten(1, (arcs, each)).mean(2).numpy()
 
 
-def _harmonics(polar: Floats) -> Floats:
-    """Of the slope along the radius, away from edges: the mean, and the terms in cos, sin, cos 2 and sin 2."""
+def _harmonics(polar: Floats) -> tuple[Floats, Floats]:
+    """Of the slope along the radius, away from edges: the mean, and the terms in cos, sin, cos 2 and sin 2.
+
+    They are (sharp or blurred, harmonic, row, radius). With them comes the slope that an edge all round may hide.
+    """
     slopes = np.diff(polar)
     blurred = ndimage.gaussian_filter1d(slopes, BLUR, mode="nearest", truncate=3)
     usual = across_columns(np.median(np.abs(blurred), 1), 2 * SMALLEST - 7)
-    kept = ~ndimage.maximum_filter1d(np.abs(blurred) > EDGE * usual[:, None], 5)
+    steep = np.abs(blurred) > EDGE * usual[:, None]
+    # An edge that runs round much of a circle would show through wherever noise lowers it.
+    steep |= (steep.mean(1, keepdims=True) > ROUND) & (np.abs(blurred) > FAINT * usual[:, None])
+    kept = ~ndimage.maximum_filter1d(steep, 5)
     angles = 2 * np.pi * np.arange(polar.shape[1]) / polar.shape[1]
     waves = np.float32([angles**0, np.cos(angles), np.sin(angles), np.cos(2 * angles), np.sin(2 * angles)])
-    covered = np.maximum(waves**2 @ kept.astype(np.float32), 0.4 * np.sum(waves**2, 1, keepdims=True))
-    return np.stack([waves @ (each * kept) / covered for each in (slopes, blurred)]).swapaxes(1, 2)
+    covered = np.maximum(waves**2 @ kept.astype(np.float32), SEEN * np.sum(waves**2, 1, keepdims=True))
+    harmonics = np.stack([waves @ (each * kept) / covered for each in (slopes, blurred)]).swapaxes(1, 2)
+    return harmonics, HIDDEN * usual * np.maximum(1 - kept.mean(1, np.float32) / SEEN, 0)
 
 
 def _odd_part(values: Floats, geometry: CircularGeometry, places: Doubles, count: int) -> tuple[Doubles, ...]:

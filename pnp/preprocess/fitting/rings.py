@@ -10,7 +10,7 @@ from pnp.preprocess.sinograms import coarse
 from pnp.preprocess.steps.rings import remove_stripes
 from pnp_runtime.arrays import Floats
 
-EVIDENCE = 1.5
+EVIDENCE = 2
 FAINTEST = 2e-4  # of the line integrals, both as root mean squares
 WIDTH = 1024  # a wider band is binned
 

@@ -30,7 +30,6 @@ ROUND, FAINT = 0.3, 2  # where such edges take up so much of a circle, slopes th
 WIDEST = 4  # radians over the radius, the least of the lowest octave; broader changes are taken for the object
 MARGIN = 1.2  # over the power that is no ring's
 LOPSIDED = 3  # by chance, one part of the stripes may have this much more power than the other
-UNEVEN = 2
 AXIS_ERROR = 0.1  # columns
 
 
@@ -78,11 +77,11 @@ def find_rings(values: Floats, geometry: CircularGeometry) -> Rings:
         weight = _local(known, reach) + 1e-3 * known.mean()  # beyond an offset detector's overlap, its mean counts
         odd_power = (_local(own**2 * known, reach) + 1e-3 * np.mean(own**2 * known, 1, keepdims=True)) / weight + 1e-30
         even_excess, odd_excess = even_power - texture, odd_power - unsure
-        # Stripes cover the detector, so they can't be far stronger than all there is in its quietest part.
-        quiet = np.quantile(_local(even**2 + own**2, reach / 3), 0.15, axis=1, keepdims=True)
-        # An octave holds few wide waves, so one part may lack them by chance. Then the octave above vouches for them.
-        shown = np.clip(np.minimum(even_excess, odd_excess), 0, UNEVEN * quiet)
-        most, finer = LOPSIDED * np.maximum(shown, finer), shown
+        # Stripes cover the detector, so what shows in few places is the object. An octave holds few wide waves, and
+        # one part may lack them by chance; then the octave above vouches for them.
+        shown = np.minimum(even_excess, odd_excess).clip(0)
+        usual = np.median(shown, axis=1, keepdims=True)
+        most, finer = LOPSIDED * np.maximum(np.minimum(shown, LOPSIDED * usual), finer), usual
         total[0] += even * np.clip(np.minimum(even_excess, most) / even_power, 0, 1)
         total[1] += own * known * np.clip(np.minimum(odd_excess, most) / odd_power, 0, 1)
         if peak * count > 20:  # enough waves for their power to mean something

@@ -41,7 +41,7 @@ def phantom(radius, rng):
 
 
 def miss(geometry, values, **options):
-    return find_center(values, replace(geometry, center=(values.shape[2] - 1) / 2), **options) - geometry.center
+    return find_center(values, replace(geometry, center=(values.shape[2] - 1) / 2), **options).center - geometry.center
 
 
 def noisy(integrals, photons, rng):

@@ -11,7 +11,7 @@ from operators.geometry import CircularGeometry
 from pnp.preprocess.centroids import centroid_center
 from pnp.preprocess.focus import Estimate, sharpest_center
 from pnp.preprocess.opposites import Sinogram, mirror_match, overlap, shared_columns
-from pnp.preprocess.region import ARC, around_circle, full_circle
+from pnp.preprocess.region import around_circle, full_circle
 from pnp.preprocess.seam import seam_center
 from pnp_runtime.arrays import Doubles
 
@@ -20,7 +20,9 @@ MIN_PAIRS = 8  # views with an opposite; with fewer, the error of interpolating 
 MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
 CLEAR_MATCH = 0.8
 MAX_ERROR = 0.3  # columns, one standard deviation; a looser match is checked on the slice
-LOOSEST = 0.02  # of the width; half a turn that leaves the axis looser shows none
+LOOSEST = 0.02  # of the width; a scan that leaves the axis looser shows none
+BRIDGED = np.deg2rad(150)  # the least span whose seam says anything
+SHORT = np.deg2rad(100)  # on a shorter span, a wrong axis moves the slice, and blurs it by only a tenth as much
 
 
 class NoAxis(ValueError):
@@ -52,15 +54,14 @@ def find_center(
     if not refine or (not found and full_circle(angles)):
         raise NoAxis("the views do not match their mirrored opposites about any column")
 
-    short = np.ptp(angles) < ARC
-    if short and found and found.error > 1:  # the seam's model does not bridge so wide a gap
+    if np.ptp(angles) < BRIDGED and found and found.error > 1:
         found = None
     found = _surer(found, centroid_center(Sinogram.of(lines, geometry, differential)))
     if not found or found.error > MAX_ERROR:
         found = _surer(found, sharpest_center(np.cumsum(lines, 1) if differential else lines, geometry, found))
     assert found is not None
     off, lost = abs(geometry.center - found.center), found.error > LOOSEST * columns
-    if short and (lost or (found.error > 1 and off < 3 * found.error)):
+    if np.ptp(angles) < SHORT and (lost or (found.error > 1 and off < 3 * found.error)):
         return Estimate(geometry.center, float(np.hypot(found.error, off)))
     if lost:
         raise NoAxis("the views match their mirror images about no column, and none makes the slice sharp")

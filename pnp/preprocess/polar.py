@@ -30,6 +30,7 @@ ROUND, FAINT = 0.3, 2  # where such edges take up so much of a circle, slopes th
 WIDEST = 4  # radians over the radius, the least of the lowest octave; broader changes are taken for the object
 MARGIN = 1.2  # over the power that is no ring's
 LOPSIDED = 3  # by chance, one part of the stripes may have this much more power than the other
+FEW = 20  # radians over the radius
 AXIS_ERROR = 0.1  # columns
 
 
@@ -41,7 +42,8 @@ class Rings(NamedTuple):
 def has_rings(geometry: CircularGeometry) -> bool:
     """Whether this geometry lets rings be told from the object."""
     angles = around_circle(geometry.angles)[1]
-    enough = min(_radii(geometry)[1], len(angles)) >= SMALLEST and np.ptp(angles) >= ARC
+    overlap = min(geometry.center, geometry.detector_shape[1] - 1 - geometry.center)
+    enough = min(_radii(geometry)[1], len(angles), 3 * overlap) >= SMALLEST and np.ptp(angles) >= ARC
     return enough and (full_circle(angles) or _half_rings(geometry)[1] > 0.5)
 
 
@@ -77,15 +79,15 @@ def find_rings(values: Floats, geometry: CircularGeometry) -> Rings:
         weight = _local(known, reach) + 1e-3 * known.mean()  # beyond an offset detector's overlap, its mean counts
         odd_power = (_local(own**2 * known, reach) + 1e-3 * np.mean(own**2 * known, 1, keepdims=True)) / weight + 1e-30
         even_excess, odd_excess = even_power - texture, odd_power - unsure
-        # Stripes cover the detector, so what shows in few places is the object. An octave holds few wide waves, and
-        # one part may lack them by chance; then the octave above vouches for them.
         shown = np.minimum(even_excess, odd_excess).clip(0)
-        usual = np.median(shown, axis=1, keepdims=True)
+        if peak * count > FEW:
+            evidence = max(evidence, float(np.median(np.minimum(even_power / texture, odd_power / unsure))))
+        else:  # so few waves can look like rings, or lack one part, by chance; the octave above vouches for them
+            shown = np.minimum(shown, LOPSIDED * finer)
+        usual = np.median(shown, axis=1, keepdims=True)  # stripes cover the detector, and an object need not
         most, finer = LOPSIDED * np.maximum(np.minimum(shown, LOPSIDED * usual), finer), usual
         total[0] += even * np.clip(np.minimum(even_excess, most) / even_power, 0, 1)
         total[1] += own * known * np.clip(np.minimum(odd_excess, most) / odd_power, 0, 1)
-        if peak * count > 20:  # enough waves for their power to mean something
-            evidence = max(evidence, float(np.median(np.minimum(even_power / texture, odd_power / unsure))))
     total *= np.clip((count - 1 - radius) / 4, 0, 1)
     both_sides = np.c_[(total[0] - total[1])[:, :0:-1], total[0] + total[1]]
     return Rings(_sampled(both_sides, places + count - 1).astype(np.float32), evidence)

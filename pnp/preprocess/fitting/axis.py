@@ -33,12 +33,13 @@ def fit_center(this: Preprocessor, values: Floats) -> Calibration:
     if stated and abs(center - region.geometry.center) < max(SIGMAS * error, HARMLESS):
         return calibration
     wording = "The rotation axis was found at column {column:.2f}"
-    facts = {"column": center + region.columns.start, "error": error}
+    facts = {"column": float(center + region.columns.start)}
     if stated:
         wording, facts = wording + ", and not at the file's {stated:.2f}", facts | {"stated": float(region.center)}
     if center == region.geometry.center and error > 1:
         wording = "The views hardly fix the rotation axis, so it was left at column {column:.2f}"
     if error > MAX_ERROR:
+        facts["error"] = float(error)
         wording += ", with a standard error of {error:.2g} columns; give --center if it is known"
     return calibration.updated(Finding("axis", wording + ".", facts), region=region.with_center(facts["column"]))
 

@@ -5,6 +5,7 @@ import pytest
 
 import pnp
 from pnp.preprocess.center import find_center
+from pnp.preprocess.focus import sharpest_center
 from tests.operators.ellipsoids import line_integrals
 from tests.pnp.preprocess.scans import FULL, HALF, OBJECTS, parallel, project, rod
 
@@ -92,15 +93,44 @@ def test_an_axis_near_the_middle_is_found_as_exactly_as_any(center, degrees):
         ("fan", np.arange(170.0), 0.3),
     ],
 )
-def test_an_axis_that_the_data_hardly_fix_is_right_or_refused(beam, degrees, offset):
+def test_an_axis_that_the_data_hardly_fix_is_within_its_stated_error_or_refused(beam, degrees, offset):
     rng = np.random.default_rng(0)
     for photons in (100, 300) * 3:
         geometry = geometry_of(beam, degrees, (COLUMNS - 1) / 2 + offset * COLUMNS + rng.uniform(-1, 1))
         values = noisy(line_integrals(geometry, phantom(0.8 * COLUMNS, rng)), photons, rng)
         try:
-            assert abs(miss(geometry, values)) < 0.5
+            center, deviation = find_center(values, replace(geometry, center=(COLUMNS - 1) / 2))
+            assert abs(center - geometry.center) < max(0.5, 3 * deviation) < 12
         except ValueError as error:
             assert "--center" in str(error)
+
+
+@pytest.mark.parametrize("beam", ["parallel", "fan"])
+@pytest.mark.parametrize("span", [150, 120, 90])
+def test_a_limited_angle_scan_in_air_shows_its_axis(beam, span):
+    rng, geometry = np.random.default_rng(3), geometry_of(beam, 20 + np.arange(float(span)), 101.3)
+    assert abs(miss(geometry, noisy(line_integrals(geometry, phantom(0.4 * COLUMNS, rng)), 20000, rng))) < 0.5
+
+
+def test_a_short_arc_that_leaves_the_axis_open_keeps_the_middle_and_says_how_loosely():
+    geometry = parallel(np.arange(60.0))
+    center, deviation = find_center(project(geometry, OBJECTS["wide"]), geometry)
+    assert center == geometry.center and deviation > 1
+
+
+def test_a_noisy_truncated_half_turn_is_judged_by_its_slice():
+    rng, geometry = np.random.default_rng(4), parallel(columns=400, center=190.6)
+    grains = [rod(0.004 * rng.choice([-1, 1]), *rng.uniform(-200, 200, 2), rng.uniform(2, 5)) for _ in range(200)]
+    values = noisy(line_integrals(geometry, [rod(0.004, 3, 1, 300), *grains]), 2000, rng)
+    assert abs(sharpest_center(values[:, 0], replace(geometry, center=199.5)).center - 190.6) < 0.5
+    assert abs(miss(geometry, values)) < 0.5
+
+
+@pytest.mark.parametrize("center", [9.4, 181.2])
+def test_an_overlap_of_a_few_columns_is_enough(center):
+    rng, geometry = np.random.default_rng(5), geometry_of("parallel", np.arange(360.0), center)
+    grains = [rod(0.003, *rng.uniform(-110, 110, 2), rng.uniform(2, 6)) for _ in range(40)]
+    assert abs(miss(geometry, noisy(line_integrals(geometry, [rod(0.004, 2, -2, 170), *grains]), 10000, rng))) < 0.5
 
 
 @pytest.mark.parametrize("degrees", [HALF, FULL])
@@ -116,7 +146,7 @@ def test_noise_alone_is_refused(degrees, seed):
     [
         (parallel(), None),
         (parallel(columns=8), "ellipses"),
-        (parallel(np.arange(60.0)), "wide"),
+        (parallel(np.arange(120.0)), "wide"),
         (parallel(FULL, center=-25), "wide"),
         (parallel([0.0]), "ellipses"),
     ],

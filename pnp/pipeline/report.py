@@ -49,4 +49,4 @@ class Report(BaseModel, ser_json_inf_nan="constants"):
             return [DIVERGED] if self.outcome == "diverged" else []
         values = {"sigma": float(np.median(self.sigmas)), "units": units, "iterations": len(self.history)}
         wording = "The prior's sigma is {sigma:.3g} {units}. {remark} " + OUTCOMES[self.outcome]
-        return [Finding(self.outcome, wording, values | {"remark": self.remark})]
+        return [Finding(self.outcome, wording, values | {"remark": self.remark}, self.outcome != "converged")]

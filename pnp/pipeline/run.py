@@ -12,11 +12,12 @@ from denoisers.noise2inverse import Noise2Inverse
 from pnp.config import Config
 from pnp.pipeline import costs, signal, tasks
 from pnp.pipeline.cover import cone_cover, planar_cover, solved_grid
-from pnp.pipeline.job import Callback, Job
+from pnp.pipeline.job import Job
 from pnp.pipeline.methods import scratch_bytes, solved
 from pnp.pipeline.report import Report
 from pnp.scan import Scan
 from pnp.selfsupervised.slices import fit_post, training_slices
+from pnp.solvers.solve import Callback
 from pnp.streaming import memory
 from pnp.streaming.denoising import largest_tile
 from pnp.streaming.executor import Executor
@@ -34,6 +35,7 @@ def calibrated(scan: Scan, config: Config, executor: Executor[Report], callback:
     rows = job.preprocessor.rows_read(_rows(job, costs.slabs(job, budget)))
     spare = 0 if workers.remote else min(budget // 8, budget - needed)
     job = replace(job, preprocessor=signal.calibrate(held(scan, rows, spare, executor), config, workers.device))
+    job.check_roi()
     if job.prior and job.region.geometry.planar and not job.preprocessor.one_shot:
         job = replace(job, cover=planar_cover(job, workers.device))
     if isinstance(job.post, Noise2Inverse):

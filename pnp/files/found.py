@@ -28,6 +28,7 @@ class Found:
     file_times: dict[Path, float] = field(default_factory=dict)  # those that image files state
     beams: dict[str, Doubles] = field(default_factory=dict)  # likewise, the beam's strength
     shifts: Doubles | None = None  # (view, row and column): the pixels by which each frame must be moved
+    translations: list[Doubles] = field(default_factory=list)  # in pixels for each view, in unknown directions
     taken: set[str] = field(default_factory=set)  # the options that named something inside the file
 
 

@@ -21,13 +21,16 @@ def refuse_departure(found: Found, what: str) -> None:
 
 
 def check_still(found: Found, name: str, positions: Doubles, pixels_each: float | None) -> None:
-    """Refuse a position that changes from view to view. `pixels_each` is its unit in pixels, if that is known."""
-    positions = positions[np.isfinite(positions)]
+    """Keep a position that changes, unless it does so steadily. `pixels_each` is its unit in pixels, if known."""
+    whole, positions = np.isfinite(positions).all(), positions[np.isfinite(positions)]
     if positions.size < 2 or (travel := np.ptp(positions)) <= 1e-6 * np.abs(positions).max():
         return
     if pixels_each is None or travel * pixels_each > HARMLESS:
         far = f"{travel:.3g}" if pixels_each is None else f"{travel * pixels_each:.3g} pixels"
         steady = abs(np.corrcoef(positions, np.arange(len(positions)))[0, 1]) > 0.99
+        if pixels_each and whole and not (steady or found.options.nominal_geometry):
+            found.translations.append(positions * pixels_each)
+            return
         kind = "steadily, as in a helical scan" if steady else "from view to view"
         refuse_departure(found, f"by {name}, a translation of {far} happens during the scan, {kind}")
 

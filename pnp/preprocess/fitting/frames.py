@@ -63,7 +63,9 @@ def bright_lines(transmission: Floats, order: NDArray[np.intp]) -> tuple[tuple[i
         for (run,) in ndimage.find_objects(ndimage.label(marked[:, column])[0]):
             ends = [(run.start, run.start - 1), (run.stop - 1, run.stop)]
             ends = [(view, beside) for view, beside in ends if 0 <= beside < len(order)]
-            if ends and all(_is_line(mean[view] - mean[beside], column) for view, beside in ends):
+            near = slice(max(column - 2, 0), column + 3)
+            sudden = all(bumps[beside, near].max() < bumps[view, column] / 3 for view, beside in ends)
+            if ends and sudden and all(_is_line(mean[view] - mean[beside], column) for view, beside in ends):
                 found += [(int(view), int(column)) for view in order[run]]
     return tuple(sorted(found))
 

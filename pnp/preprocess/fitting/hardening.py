@@ -1,6 +1,7 @@
 """Fit the curve that undoes beam hardening. Like a real spectrum's, it rises ever more steeply, and its bend fades."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage, optimize
 
 from operators.geometry import CircularGeometry, ConeBeam
@@ -19,6 +20,7 @@ SECTORS = 36
 PROOF = 0.9  # the share of the views' disagreement about the mass that the curve must explain
 SHAPED = 0.004  # how much a bend must change the mass from view to view; a round object proves nothing
 LEVEL_BAND = 0.02  # radians from the source's plane, beyond which a cone's rows don't keep their mass
+NOISY = 2.5  # times the median slope; noise is seldom steeper
 WIDTH = 256  # of the slice that is flattened
 EDGE = 0.012  # of the material's value, for each voxel; a steeper change parts two materials
 
@@ -34,10 +36,10 @@ def fit_hardening(this: Preprocessor, values: Floats) -> Calibration:
         powers = np.stack([lines / top, *(np.mean((values.clip(0) / top) ** each, 1) for each in (2, 3))], 1)
         terms = np.float32([[1, 0, 0], *BENDS]) @ powers
         height = np.abs(geometry.row_positions()[calibration.band]).min()
-        if asked:
-            shares, wording = flattest(terms, geometry), "The materials are uniform only if"
-        elif not isinstance(geometry, ConeBeam) or height < LEVEL_BAND * geometry.source_to_detector:
+        if not isinstance(geometry, ConeBeam) or height < LEVEL_BAND * geometry.source_to_detector:
             shares, wording = most_consistent(terms, geometry), "The views agree on the object's mass only if"
+        if asked and shares is None:
+            shares, wording = flattest(terms, geometry), "The materials are uniform only if"
     elif asked:
         wording = "Beam hardening was not corrected: fitting it needs half a turn, and air on both sides of the object."
         return calibration.updated(Finding("no-hardening", wording))
@@ -74,7 +76,7 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
     """The shares that make the slice most nearly constant between its edges."""
     binned, small = coarse(terms, geometry, WIDTH)
     size = binned.shape[-1]
-    images = ndimage.gaussian_filter(slices(binned, small, size).astype(np.float64), (0, 1, 1))
+    images, blur = ndimage.gaussian_filter(slices(binned, small, size).astype(np.float64), (0, 1, 1)), 1.0
     along = np.arange(size) - (size - 1) / 2
     seen = np.hypot(along[:, None], along) < 0.96 * min(small.center, size - 1 - small.center)
     level = np.sum(images[0, seen] ** 2) / np.abs(images[0, seen]).sum()
@@ -82,11 +84,13 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
     if not material.any():
         return None
     level, gains = np.median(images[0, material]), images[:, material].mean(1) / images[0, material].mean()
+    while blur < size / 40 and NOISY * _slope_noise(images[0], blur, material) > EDGE * level / blur:
+        images, blur = ndimage.gaussian_filter(images, (0, blur, blur)), blur * 2**0.5
     images[1:] -= gains[1:, None, None] * images[0]  # so a bend changes the shape, and not the level
     mix = np.zeros(len(BENDS))
     for _ in range(4):  # the cupping itself hides some of the rim at first
         steepness = np.hypot(*np.gradient(images[0] + np.tensordot(mix, images[1:], 1)))
-        edges = steepness > max(EDGE * level, 2.5 * np.median(steepness[material]))
+        edges = steepness > max(EDGE * level / blur, NOISY * np.median(steepness[material]))
         labels, count = ndimage.label(seen & ~ndimage.binary_dilation(edges))
         if not count:
             return None
@@ -94,6 +98,10 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
         mix, _ = _shares(np.stack([each - (np.bincount(regions, each) / np.bincount(regions))[regions] for each in inside], 1))
     linear = 1 - mix @ gains[1:]
     return mix / linear if linear > 0 else None
+
+
+def _slope_noise(image: Doubles, blur: float, where: NDArray[np.bool_]) -> float:
+    return float(np.quantile(np.hypot(*np.gradient(image - ndimage.gaussian_filter(image, 2 * blur)))[where], 0.3))
 
 
 def _shares(changes: Doubles) -> tuple[Doubles, float]:

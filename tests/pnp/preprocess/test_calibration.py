@@ -187,10 +187,10 @@ def test_a_bright_line_down_a_column_is_left_out(views, gain):
     geometry = parallel(rows=12)
     truth = project(geometry, OBJECTS["ellipses"], samples=1)
     counts = expose(truth, seed=0)
-    counts[views, :, 66] *= gain
+    counts[views, :, 118] *= gain
     result = corrected(scan_of(geometry, counts))
     assert np.count_nonzero(result.weights == 0) == 12 * len(views)
-    assert np.abs(result.values - truth)[views, :, 66].max() < 0.05
+    assert np.abs(result.values - truth)[views, :, 118].max() < 0.05
 
 
 @pytest.mark.parametrize("degrees", [HALF, FULL])

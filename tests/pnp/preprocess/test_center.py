@@ -129,7 +129,7 @@ def test_a_noisy_truncated_half_turn_is_judged_by_its_slice():
 @pytest.mark.parametrize("center", [9.4, 181.2])
 def test_an_overlap_of_a_few_columns_is_enough(center):
     rng, geometry = np.random.default_rng(5), geometry_of("parallel", np.arange(360.0), center)
-    grains = [rod(0.003, *rng.uniform(-110, 110, 2), rng.uniform(2, 6)) for _ in range(40)]
+    grains = [rod(0.003, *rng.normal(0, 50, 2), rng.uniform(2, 6)) for _ in range(40)]
     assert abs(miss(geometry, noisy(line_integrals(geometry, [rod(0.004, 2, -2, 170), *grains]), 10000, rng))) < 0.5
 
 

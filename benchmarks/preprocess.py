@@ -69,7 +69,10 @@ def beside_algotom(views: int = 720, columns: int = 1024) -> None:
     A, truth = pnp.Absorption(geometry), -np.log(clean)
 
     middle = replace(geometry, center=(columns - 1) / 2)
-    finders = {"pnp": lambda: find_center(truth, middle).center, "algotom": lambda: calculation.find_center_vo(clean[:, 0])}
+    finders = {
+        "pnp": lambda: find_center(truth, middle).center,
+        "algotom": lambda: calculation.find_center_vo(clean[:, 0]),
+    }
     for name, find in finders.items():
         print(f"centre, {name}: off by {find() - center:+.2f} in {best_time(find, 1, False):.3f} s")
 

@@ -79,7 +79,8 @@ def _pictures(output: Path, inputs: Sequence[Path], settings: Config, overwrite:
 def _solver_flags(settings: Config) -> list[str]:
     """Those that are not at their defaults."""
     names = {"denoiser", "strength", "depth", "nonnegative", "iterations", "tolerance", "restore"}
-    return [f"--{name}" for name in settings.model_dump(include=names, exclude_defaults=True)]
+    names |= {"upper_bound", "support"}
+    return ["--" + name.replace("_", "-") for name in settings.model_dump(include=names, exclude_defaults=True)]
 
 
 def _draw(result: Any, preview: Path, plot: Path) -> None:

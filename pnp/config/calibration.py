@@ -1,11 +1,16 @@
 """The scanner's faults, and the physics of the beam."""
 
+import json
+import os
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from pnp.config.options import Options
+from pnp.storage.errors import blame
 
+REUSED = ("center", "tilt", "beam_hardening")
 Curve = Annotated[tuple[float, ...], Field(min_length=1, max_length=6)]
 
 
@@ -31,6 +36,9 @@ class CalibrationOptions(Options):
     """By default it is corrected where the views prove it; auto also takes each material to be uniform. Numbers
     give the curve C1 y + C2 y^2 + ... of a line integral y."""
 
+    calibration: str | None = Field(default=None, title="OUTPUT")
+    """An earlier output, whose fitted center, tilt and beam_hardening serve for those that are not given."""
+
     paganin: float | None = Field(default=None, gt=0, le=1e6, title="DELTA/BETA")
     """Retrieve the phase of a propagation-based scan by Paganin's filter, for a material with this ratio."""
 
@@ -48,6 +56,20 @@ class CalibrationOptions(Options):
         "remove_wide_rings": False,
         "beam_hardening": "off",
     }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_earlier_fit(cls, values: Any) -> Any:
+        """The numbers replace the file's name, so that a stored config stands alone."""
+        if not isinstance(values, dict) or not isinstance(name := values.get("calibration"), str | os.PathLike):
+            return values
+        from pnp.storage.metadata import stored_facts
+
+        with blame(path := Path(name).expanduser()):
+            if not (text := stored_facts(path).get("fitted")):
+                raise ValueError("it holds no calibration; give an output of pnp reconstruct that is not .npy.")
+            fitted = {key: json.loads(text)[key] for key in REUSED if key in cls.model_fields}
+        return values | {key: each for key, each in fitted.items() if values.get(key) is None} | {"calibration": None}
 
     @field_validator("beam_hardening", mode="before")
     @classmethod

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ByteSize, Field
+from pydantic import AfterValidator, ByteSize, Field, PositiveFloat
 
 from denoisers.registry import denoiser_names
 from pnp.config.options import Options
@@ -59,6 +59,10 @@ class MethodOptions(Options):
     """Above 1, insidenet sees adjacent slices together, in blocks of 4 times this. Use 1 for unrelated rows."""
     nonnegative: bool = False
     """Let the solver return no negative values."""
+    upper_bound: Literal["auto"] | PositiveFloat | None = Field(default=None, title="auto|COEFFICIENT")
+    """The solver's highest value. auto measures it, for an object of one material and air."""
+    support: str | None = Field(default=None, min_length=1, title="disc|field|FILE")
+    """The solver's volume is 0 outside a disc fitted to the outline, the field of view, or a one-slice mask."""
     iterations: int = Field(default=100, ge=1, le=100_000, title="COUNT")
     """The most iterations of the solver."""
     tolerance: float | None = Field(default=None, ge=0, title="RESIDUAL")

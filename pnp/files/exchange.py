@@ -23,6 +23,7 @@ _PIXELS = _INSTRUMENT + "/detector/actual_pixel_size_{}"
 _ENERGY = f"{_INSTRUMENT}/monochromator/energy"
 _ACQUISITION = "process/acquisition"
 _SHIFTS = re.compile(r"exchange/data_shift_[xy]|.*/sample_(image_shift_[xy]|position_[xyz])")  # shifts are in pixels
+_DISTANCES = ("detector_motor_stack/setup/z", "camera_motor_stack/setup/camera_distance")  # at the APS and the ALS
 _OWN = f"{_INSTRUMENT}/pnp"  # what the specification has no place for
 _OWN_UNITS = {
     "source_to_axis": "mm",
@@ -30,6 +31,9 @@ _OWN_UNITS = {
     "sensitivity": "mm",
     "center": "pixel",
     "center_row": "pixel",
+    "tilt": "degrees",
+    "shifts": "pixel",
+    "propagation_distance": "mm",
     "flat_positions": "view",
     "step_phases": "rad",
 }
@@ -48,6 +52,7 @@ def read_exchange(tree: Tree, anchor: str) -> None:
     _read_constants(tree)
     _check_circular(tree)
     fields["energy"] = tree.setting(_ENERGY, units.KEV)
+    fields["propagation_distance"] = tree.length(_first(tree, *(f"{_INSTRUMENT}/{each}" for each in _DISTANCES)))
     found.steps = int(tree.setting(f"{_INSTRUMENT}/interferometer/number_of_grid_steps") or 0) or None
     if {theta := sibling(anchor, "theta"), white := sibling(anchor, "theta_white")} <= tree.arrays.keys():
         _place_flats(tree, tree.numbers(theta).ravel(), tree.numbers(white).ravel())

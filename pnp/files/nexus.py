@@ -142,13 +142,14 @@ def _read_geometry(tree: Tree, anchor: str, nearby: list[str]) -> None:
     fields["pixel_size"] = at_sample or at_detector
     source = tree.setting(closest("source/distance"), units.MILLIMETRES)
     if not source or not fields["pixel_size"]:
+        fields["propagation_distance"] = tree.length(sibling(_detector(tree, anchor), "distance"))
         return
     beyond = tree.setting(sibling(anchor, "distance"), units.MILLIMETRES) or 0
     magnification = 1 + beyond / source
     pitch = np.divide(fields["pixel_size"], 1 if at_sample and at_sample != at_detector else magnification)
     radius = tree.shape(anchor)[-1] / 2
     if radius**2 * pitch[1] / source < 1:  # no voxel's shadow is half a pixel from where parallel rays would put it
-        fields["pixel_size"] = pitch
+        fields.update(pixel_size=pitch, propagation_distance=beyond / magnification or None)
         tree.found.notes.append(f"The source is {source / 1000:g} m away, so the beam was taken as parallel.")
     else:
         fields.update(pixel_size=pitch * magnification, source_to_axis=source, source_to_detector=source + beyond)

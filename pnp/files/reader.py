@@ -14,7 +14,7 @@ from pnp.files.folders import named_images, read_folder, read_image_file
 from pnp.files.found import Found, role
 from pnp.files.frames import arranged, mirrored, picked, read_npy
 from pnp.files.matlab import read_matlab
-from pnp.files.motion import apply_shifts
+from pnp.files.motion import store_motion
 from pnp.files.nexus import read_nexus
 from pnp.files.nikon import nikon_settings, read_nikon
 from pnp.files.series import IMAGE_READERS
@@ -45,7 +45,7 @@ def read_stored(path: Path, options: ReadingOptions) -> Scan:
         _arrange(found)
         equalise(found)
         _unflip(found)
-        apply_shifts(found)
+        store_motion(found)
         done = {*LAYOUT, *found.taken, "angle_unit"}
         return Scan(
             **found.fields,

@@ -100,6 +100,11 @@ class Tree:
         self.found.notes.append(f"{path} = {value:g} has no known unit and was not used.")
         return None
 
+    def length(self, path: str) -> float | None:
+        """In mm, if it has a unit. Few runs need it, so there is no note where it has none."""
+        known = path in self.arrays and units.factor(units.MILLIMETRES, self.unit(path))
+        return self.setting(path, units.MILLIMETRES) if known else None
+
     def pixel_size(self, pattern: str) -> tuple[float, float] | None:
         """(row, column) in mm, from the paths that `pattern` gives for y and x."""
         width = self.setting(pattern.format("x"), units.MILLIMETRES)

@@ -46,13 +46,14 @@ class Header:
         scaling: tuple[float, float] | None = None,
         origin: tuple[float, ...] | None = None,
         scan_digest: str | None = None,
+        fitted: str | None = None,
     ) -> Self:
         """`length_unit` is "mm" or "pixel", `units` is that of the values, and `config` is JSON text.
 
         `dtype` is little-endian. `scaling` is the slope and the intercept that turn stored integers into values.
         """
         facts: dict[str, Any] = {"units": units, "center": center, "format_version": FORMAT_VERSION, "config": config}
-        facts |= {"origin": origin, "scan_digest": scan_digest}
+        facts |= {"origin": origin, "scan_digest": scan_digest, "fitted": fitted}
         facts |= dict(zip(("scale_factor", "add_offset"), scaling or (), strict=False))
         known = {name: fact for name, fact in facts.items() if fact is not None}
         return cls(tuple(map(int, shape)), lengths("voxel_size", voxel_size, 3), length_unit, known, dtype)

@@ -54,6 +54,7 @@ class Stack:
     center: float | None = None
     origin: tuple[float, ...] | None = None  # the first voxel's centre in the reconstruction's frame, (z, y, x)
     scan_digest: str | None = None  # of the scan that is being reconstructed
+    fitted: str | None = None  # its calibration, as JSON
     chunk_depth: int = 1  # so many slices are unpacked to read one
     notes: list[str] = field(default_factory=list)
 
@@ -64,7 +65,7 @@ class Stack:
 
     def header(self, settings: dict[str, Any], encoding: Encoding = FLOATS) -> Header:
         """Of an output like this stack, which was made with `settings`."""
-        known = ("voxel_size", "units", "length_unit", "center", "origin", "scan_digest")
+        known = ("voxel_size", "units", "length_unit", "center", "origin", "scan_digest", "fitted")
         return Header.of(
             self.slices.shape,
             **{name: getattr(self, name) for name in known},

@@ -1,6 +1,7 @@
 """From a scan to a volume, slab by slab: into memory with `reconstruct`, or into a file with `reconstruct_to`."""
 
 import hashlib
+import json
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -52,6 +53,7 @@ class Reconstruction:
     history: list[Iteration] = field(default_factory=list)
     notes: tuple[str, ...] = ()  # what was found, assumed and repaired
     findings: tuple[Finding, ...] = ()  # those of the notes that came after reading the scan, as data
+    fitted: dict[str, Any] = field(default_factory=dict, repr=False)  # center, tilt, beam_hardening and shifts
     sources: tuple[Path, ...] = field(default=(), repr=False)  # the scan's, which `save` never replaces
     scan_digest: str | None = field(default=None, repr=False)  # by which a batch knows an output's scan
 
@@ -78,6 +80,7 @@ class Reconstruction:
         return Stack(
             slices=LazyFrames(self.grid.shape, FLOATS.dtype, lambda box: self.volume[box]),
             paths=[],
+            fitted=json.dumps(self.fitted),
             encoding=FLOATS,
             voxel_size=self.grid.voxel_size,
             origin=tuple(float(self.grid.coordinates(axis)[0]) for axis in range(3)),
@@ -181,6 +184,7 @@ def _described(job: Job) -> Reconstruction:
         length_unit=job.region.length_unit,
         config=_portable(job.config),
         fbp_slice=np.empty(0, np.float32),
+        fitted=job.preprocessor.calibration.stored(),
         sources=job.preprocessor.scan.sources,
         scan_digest=_digest(job.preprocessor.scan),
     )
@@ -222,7 +226,7 @@ def _portable(config: Config) -> Config:
 
 def _identity(scan: Scan, config: Config) -> dict[str, Any]:
     """All that the result depends on. A file counts as changed if its size or its time has; arrays are read."""
-    digest = hashlib.sha256(stamps([*scan.sources, config.weights, config.pre_weights]).encode())
+    digest = hashlib.sha256(stamps([*scan.sources, config.weights, config.pre_weights, config.support]).encode())
     for name, value in vars(scan).items():
         if isinstance(value, np.ndarray):
             for part in value if value.ndim > 2 else [value]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from denoisers import registry
 from denoisers.base import Denoiser
@@ -13,7 +14,7 @@ from operators.grid import Grid
 from operators.linear import Operator
 from operators.phase import DifferentialPhase
 from pnp.config import Config
-from pnp.config.correction import parse_range
+from pnp.config.ranges import parse_range
 from pnp.pipeline import signal
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.region import Region
@@ -33,6 +34,7 @@ class Job:
     post: Denoiser | None
     callback: Callback | None = None
     cover: Grid | None = None  # holds the object, and so is solved on. In a planar scan only its width counts
+    mask: NDArray[np.bool_] | None = None  # the full slice's voxels where the object may be, if a file gives them
     tile: int = SMALLEST  # the side of `post`'s tiles
     corrected: dict[str, DiskArray] = field(default_factory=dict)  # values and weights, if all were corrected first
     first_row: int = 0  # of those

@@ -9,6 +9,7 @@ import torch
 from operators.cpu.planar_taps import STACK
 from operators.fbp import fbp
 from operators.linear import Operator
+from pnp.pipeline.bounds import support
 from pnp.pipeline.cover import cone_cover, solved_grid
 from pnp.pipeline.job import Job
 from pnp.solvers.setup import least_squares
@@ -42,8 +43,9 @@ def scratch_bytes(volume: tuple[int, ...], sinogram: tuple[int, ...]) -> int:
 def solved(job: Job, slices: range, A: Operator, values: Any, weights: Any) -> Result:
     """On disk, the solve goes on from its last checkpoint."""
     assert job.prior is not None
-    settings = Settings(**job.config.solver_settings())
     grid = solved_grid(job, slices) if job.cover else cone_cover(A, values)
+    known: dict[str, Any] = {"upper_bound": job.preprocessor.calibration.upper_bound, "support": support(job, grid)}
+    settings = Settings(**job.config.solver_settings(), **known)
     if not isinstance(values, Streamed):
         return solve(least_squares(A, values, weights, grid, job.coupled), job.prior, settings, job.callback)
     store, recorded = values.store, time.monotonic()

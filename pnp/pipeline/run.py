@@ -11,6 +11,7 @@ import torch
 from denoisers.noise2inverse import Noise2Inverse
 from pnp.config import Config
 from pnp.pipeline import costs, signal, tasks
+from pnp.pipeline.bounds import support_mask
 from pnp.pipeline.cover import cone_cover, planar_cover, solved_grid
 from pnp.pipeline.job import Job
 from pnp.pipeline.methods import scratch_bytes, solved
@@ -36,6 +37,7 @@ def calibrated(scan: Scan, config: Config, executor: Executor[Report], callback:
     spare = 0 if workers.remote else min(budget // 8, budget - needed)
     job = replace(job, preprocessor=signal.calibrate(held(scan, rows, spare, executor), config, workers.device))
     job.check_roi()
+    job = replace(job, mask=support_mask(job))
     if job.prior and job.region.geometry.planar and not job.preprocessor.one_shot:
         job = replace(job, cover=planar_cover(job, workers.device))
     if isinstance(job.post, Noise2Inverse):

@@ -38,6 +38,10 @@ class Calibration:
     hardening: tuple[float, ...] = ()  # the coefficients of y, y^2 and so on, for a line integral y
     wide_rings: bool = False  # whether the band's slices show any
 
+    # What is known of the object
+    upper_bound: float | None = None
+    support: tuple[float, ...] | None = None  # a disc's x, y and radius
+
     # Grating scans
     step_phases: Doubles = field(default_factory=lambda: np.zeros(0))  # (view, step), radians
     flat_phases: Doubles = field(default_factory=lambda: np.zeros(0))  # (step,)
@@ -47,6 +51,15 @@ class Calibration:
     phase_per_slope: float = 0.0  # the phase for a unit slope of the absorption, or 0 where they are unalike
 
     fitted: dict[str, Any] = field(default_factory=dict)  # what single steps fitted, each under a name of its own
+
+    def stored(self) -> dict[str, Any]:
+        """What an output keeps of it, as JSON. The first three are settings, which can serve another scan."""
+        return {
+            "center": float(self.region.center),
+            "tilt": float(self.tilt),
+            "beam_hardening": [*self.hardening] or "off",
+            "shifts": None if self.shifts is None else self.shifts.round(2).tolist(),
+        }
 
     def corrects_as(self, other: Self) -> bool:
         """Whether both make the same line integrals of a scan."""

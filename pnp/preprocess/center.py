@@ -21,6 +21,7 @@ MIN_MATCH = 0.5  # correlation of the views with their mirrored opposites
 CLEAR_MATCH = 0.8
 MAX_ERROR = 0.3  # columns, one standard deviation; a looser match is checked on the slice
 LOOSEST = 0.02  # of the width; a scan that leaves the axis looser shows none
+ASIDE = 0.2  # of the width
 BRIDGED = np.deg2rad(150)  # the least span whose seam says anything
 SHORT = np.deg2rad(100)  # on a shorter span, a wrong axis moves the slice, and blurs it by only a tenth as much
 
@@ -58,7 +59,10 @@ def find_center(
         found = None
     found = _surer(found, centroid_center(Sinogram.of(lines, geometry, differential)))
     if not found or found.error > MAX_ERROR:
-        found = _surer(found, sharpest_center(np.cumsum(lines, 1) if differential else lines, geometry, found))
+        sharpest = sharpest_center(np.cumsum(lines, 1) if differential else lines, geometry, found)
+        # Far from the middle, few columns overlap, and a loose match may be chance unless the slice bears it out.
+        doubted = found and found.error > 2 * MAX_ERROR and abs(found.center / columns - 0.5) > ASIDE
+        found = sharpest if doubted else _surer(found, sharpest)
     assert found is not None
     off, lost = abs(geometry.center - found.center), found.error > LOOSEST * columns
     if np.ptp(angles) < SHORT and (lost or (found.error > 1 and off < 3 * found.error)):
@@ -122,7 +126,9 @@ def _trial(
         first, second = (ndimage.gaussian_filter1d(each, pooled, axis=0) for each in (first, second))
     # What moves between views is free of stripes, and of a tube's wall, which is its own mirror image.
     moving = [each - (each * mask).sum(0) / mask.sum(0).clip(1) for each, mask in ((first, here), (second, there))]
-    matches = allowed * np.stack([mirror_match(a, b, here, there, blur, differential) for a, b in ((first, second), moving)])
+    matches = allowed * np.stack(
+        [mirror_match(a, b, here, there, blur, differential) for a, b in ((first, second), moving)]
+    )
     scores = matches.sum(0) * overlap(first.shape[1]) ** 0.2
     peak = int(np.argmax(scores))
     match = matches[int(matches[1, peak] > matches[0, peak] - 0.05)]

@@ -76,7 +76,9 @@ def _tiles(images: Floats) -> Doubles:
     along = np.linspace(-1, 1, size)
     inside = np.hypot(along[:, None], along) < 0.94
     cuts, images = np.arange(TILES) * size // TILES, np.abs(images * inside)
-    sums = [np.add.reduceat(np.add.reduceat(each, cuts, 2, float), cuts, 1) for each in (images**2, images, inside[None])]
+    sums = [
+        np.add.reduceat(np.add.reduceat(each, cuts, 2, float), cuts, 1) for each in (images**2, images, inside[None])
+    ]
     return np.stack(np.broadcast_arrays(*sums)).reshape(3, len(images), -1)
 
 

@@ -105,7 +105,9 @@ def _radii(geometry: CircularGeometry) -> tuple[Doubles, int]:
 def _half_rings(geometry: CircularGeometry) -> tuple[float, float]:
     """The middle angle of the half rings that odd stripes draw, and their first harmonic: 4 / pi on half a turn."""
     weights = ray_weights(geometry)
-    harmonic = 2 / np.pi * weights[:, int(np.clip(geometry.center, 0, weights.shape[1] - 1))] @ np.exp(1j * geometry.angles)
+    harmonic = (
+        2 / np.pi * weights[:, int(np.clip(geometry.center, 0, weights.shape[1] - 1))] @ np.exp(1j * geometry.angles)
+    )
     return float(np.angle(harmonic)), float(abs(harmonic))
 
 

@@ -44,9 +44,13 @@ class Preprocessor:
         curve = config.beam_hardening if isinstance(config.beam_hardening, tuple) else ()
         if kind != "absorption" and (config.paganin or config.beam_hardening not in (None, "off")):
             raise ValueError("--paganin and --beam-hardening are for absorption scans, and this one has a grating.")
-        if kind == "one-shot" and (tilt or config.align or scan.shifts is not None):
-            raise ValueError("With one exposure a view, neither --tilt, --align nor recorded shifts can be undone.")
-        return cls(scan, config, Calibration(scan_type=kind, region=region, tilt=tilt, shifts=scan.shifts, hardening=curve))
+        if kind == "one-shot" and (tilt or config.align or config.upper_bound or config.support):
+            raise ValueError("One exposure a view allows none of --tilt, --align, --upper-bound and --support.")
+        if kind == "one-shot" and scan.shifts is not None:
+            raise ValueError("With one exposure a view, recorded shifts can't be undone; see --nominal-geometry.")
+        bound = None if config.upper_bound == "auto" else config.upper_bound
+        given = Calibration(scan_type=kind, region=region, tilt=tilt, shifts=scan.shifts, hardening=curve)
+        return cls(scan, config, given.updated(upper_bound=bound))
 
     def using(self, calibration: Calibration) -> Self:
         return replace(self, calibration=calibration)

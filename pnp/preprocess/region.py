@@ -126,7 +126,9 @@ def detector_region(scan: Scan, options: CorrectionOptions) -> Region:
     )
     unit = "pixel" if scan.pixel_size is None else "mm"
     middle = (height - 1) / 2 - rows.start
-    return Region(rows=rows, columns=columns, binning=(tall, wide), geometry=geometry, length_unit=unit, middle_row=middle)
+    return Region(
+        rows=rows, columns=columns, binning=(tall, wide), geometry=geometry, length_unit=unit, middle_row=middle
+    )
 
 
 def around_circle(angles: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:

@@ -76,7 +76,9 @@ def _spectra(views: NDArray[Any], center: float, size: int) -> NDArray[Any]:
     columns = views.shape[1]
     half = min(center, columns - 1 - center) + 0.5
     window = np.sin(np.pi / 2 * np.clip((1 - np.abs(np.arange(columns) - center) / half) / 0.3, 0, 1)) ** 2
-    return fft.rfft((views - np.average(views, 1, window, keepdims=True).astype(np.float32)) * window.astype(np.float32), size)
+    return fft.rfft(
+        (views - np.average(views, 1, window, keepdims=True).astype(np.float32)) * window.astype(np.float32), size
+    )
 
 
 def _fit(views: NDArray[Any], angles: Doubles, frequencies: slice, size: int, center: float) -> _Band:

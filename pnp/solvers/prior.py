@@ -10,6 +10,7 @@ import torch
 
 from denoisers.base import Denoiser
 from pnp.solvers.arrays import Large, blockwise, gathered
+from pnp.solvers.constraints import Box
 from pnp.solvers.problem import Evidence, slice_rms
 from pnp.solvers.tuning import AIR_PULL, UNGUIDED, UNGUIDED_POWER
 
@@ -35,7 +36,7 @@ class Prior:
         return replace(self, denoise=lambda point: then(self(point)), averagedness=both, broad_stiffness=1.0)
 
 
-def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: float, nonnegative: bool) -> Prior:
+def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: float, box: Box) -> Prior:
     """The prior that suits the noise in `evidence`. Its estimate is the guide; the `first` is only a blurred FBP."""
     problem, guide, gradient, noise, sigma, _ = evidence
     if (guided := denoiser.as_prior()) is None:
@@ -56,16 +57,12 @@ def fixed_prior(denoiser: Denoiser, evidence: Evidence, first: bool, strength: f
     if (air := problem.air) is not None:
         pull = partial(blockwise, lambda air, each: each - AIR_PULL * each * air, air)
         prior = prior.followed_by(pull, AIR_PULL / 2)
-    return prior.followed_by(clamped, 1 / 2) if nonnegative else prior
+    return prior.followed_by(box, 1 / 2) if box else prior
 
 
 def is_coupled(denoiser: Denoiser, depth: int) -> bool:
     """Whether the prior sees adjacent slices together. Only a guided one can."""
     return depth > 1 and denoiser.as_prior() is not None
-
-
-def clamped(estimate: Large) -> Large:
-    return blockwise(torch.relu, estimate)
 
 
 def _slice_by_slice(denoiser: Denoiser, point: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:

@@ -14,8 +14,9 @@ from denoisers.base import Denoiser
 from pnp.solvers import tuning
 from pnp.solvers.admm import ADMM
 from pnp.solvers.arrays import Large, blockwise
+from pnp.solvers.constraints import Box
 from pnp.solvers.method import Method
-from pnp.solvers.prior import GUIDED_MEMORY, clamped, fixed_prior
+from pnp.solvers.prior import GUIDED_MEMORY, fixed_prior
 from pnp.solvers.problem import Problem
 from pnp.solvers.registry import METHODS
 from pnp.solvers.run import advanced, begun, doubt, flattened, refilled
@@ -60,6 +61,12 @@ class Settings:
     tolerance: float | None = None
     restore: bool | None = None
     options: dict[str, Any] = field(default_factory=dict)  # the method's own
+    upper_bound: float | None = None
+    support: torch.Tensor | None = None  # (y, x), on the problem's grid
+
+    @property
+    def box(self) -> Box:
+        return Box(0 if self.nonnegative else -math.inf, self.upper_bound or math.inf, self.support)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -105,7 +112,7 @@ def solve(
         improving = needs_guide(stage, misfit := evidence.misfit)
         last = not improving.any()
         strength = kind.strength * settings.strength if last else 1.0
-        prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.nonnegative)
+        prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.box)
         if last:  # the proof needs a uniform penalty
             prior = replace(prior, broad_stiffness=1.0)
         method = kind(evidence.problem, prior, **settings.options) if last else ADMM(evidence.problem, prior)
@@ -145,8 +152,7 @@ def solve(
     del run, method, prior, stage
     result.volume = result.fixed_point = problem.cropped(estimate)
     if not result.diverged and (guided if settings.restore is None else settings.restore):
-        restored = problem.cropped(problem.restored(estimate))
-        result.volume = clamped(restored) if settings.nonnegative else restored
+        result.volume = problem.cropped(settings.box(problem.restored(estimate)))
     return result
 
 

@@ -44,7 +44,7 @@ def stored_facts(path: Path) -> dict[str, str]:
     if not h5py.is_hdf5(path):
         return {}
     with open_hdf5(path) as root:
-        keys = ("config", "format_version", "scan_digest")
+        keys = ("config", "format_version", "scan_digest", "fitted")
         return {key: hdf5_text(root["volume"], key) for key in keys if "volume" in root}
 
 

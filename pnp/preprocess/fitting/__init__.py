@@ -7,7 +7,7 @@ import torch
 from operators.geometry import DivergentBeam
 from pnp.findings import Finding
 from pnp.preprocess.calibration import Calibration
-from pnp.preprocess.fitting import axis, fading, hardening, rings, shifts
+from pnp.preprocess.fitting import axis, bounds, fading, hardening, rings, shifts
 from pnp.preprocess.fitting.absorption import fit_absorption
 from pnp.preprocess.fitting.band import line_integrals, telling_rows
 from pnp.preprocess.fitting.grating import fit_one_shot, fit_stepping
@@ -17,7 +17,16 @@ from pnp.preprocess.preprocessor import Preprocessor
 SIGNALS = {"absorption": fit_absorption, "stepping": fit_stepping, "one-shot": fit_one_shot}
 
 # In order. Each is given the band's line integrals, with the faults before it undone, and adds to the calibration.
-FAULTS = [shifts.fit_shifts, axis.fit_center, axis.fit_tilt, fading.fit_fading, hardening.fit_hardening, rings.fit_rings]
+FAULTS = [
+    shifts.fit_shifts,
+    axis.fit_center,
+    axis.fit_tilt,
+    fading.fit_fading,
+    hardening.fit_hardening,
+    rings.fit_rings,
+    bounds.fit_support,
+    bounds.fit_upper_bound,
+]
 
 
 def calibrate(planned: Preprocessor, device: torch.device | str = "cpu") -> Preprocessor:

@@ -9,10 +9,10 @@ from pnp.preprocess.calibration import BAND
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.references import plausible
 from pnp.preprocess.region import Region
+from pnp.preprocess.slab import Slab
 from pnp.preprocess.step import Step
 from pnp.preprocess.steps.binning import Binning
 from pnp.preprocess.steps.rings import Stripes, repair_columns
-from pnp.preprocess.slab import Slab
 from pnp.scan import Frames
 from pnp_runtime.arrays import Floats
 

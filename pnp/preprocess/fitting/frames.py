@@ -83,7 +83,9 @@ def _is_line(change: Doubles, column: int) -> bool:
 def saturation(this: Preprocessor) -> list[Finding]:
     """A detector's noise spreads the brightest samples over many values, unless it clips them."""
     calibration = this.calibration
-    raw = plausible(this.region.read(this.scan.projections, calibration.band, np.s_[:: len(this.region.order) // 64 + 1]))
+    raw = plausible(
+        this.region.read(this.scan.projections, calibration.band, np.s_[:: len(this.region.order) // 64 + 1])
+    )
     raw = np.nan_to_num(raw, nan=-np.inf)
     ceiling = raw.max()
     clipped = raw == ceiling

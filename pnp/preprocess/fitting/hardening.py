@@ -7,6 +7,7 @@ from scipy import ndimage, optimize
 from operators.geometry import CircularGeometry, ConeBeam
 from pnp.findings import Finding
 from pnp.preprocess.calibration import Calibration
+from pnp.preprocess.disc import ROUND, fit_disc, fit_material
 from pnp.preprocess.opposites import Sinogram
 from pnp.preprocess.preprocessor import Preprocessor
 from pnp.preprocess.region import ARC, around_circle
@@ -40,11 +41,17 @@ def fit_hardening(this: Preprocessor, values: Floats) -> Calibration:
             shares, wording = most_consistent(terms, geometry), "The views agree on the object's mass only if"
         if asked and shares is None:
             shares, wording = flattest(terms, geometry), "The materials are uniform only if"
+    elif asked and (disc := fit_disc(lines, geometry)) and disc.miss < ROUND * disc.radius:
+        top, even = float(np.quantile(lines, 0.999)), np.full(len(BENDS), 1 / len(BENDS))
+        bend = top * np.polynomial.polynomial.polyval(lines.clip(0) / top, [0, *(even @ BENDS)])
+        shares, wording = even * fit_material(lines, geometry, disc, bend)[1], "The disc's rim is uniform only if"
     elif asked:
-        wording = "Beam hardening was not corrected: fitting it needs half a turn, and air on both sides of the object."
+        wording = "Beam hardening was not corrected: that needs air beside the object, and half a turn or a round one."
         return calibration.updated(Finding("no-hardening", wording))
     if shares is None or not LEAST < shares.sum() < MOST:
-        return calibration.updated(*[Finding("no-hardening", "No curve of beam hardening makes the slice flatter.")] * asked)
+        return calibration.updated(
+            *[Finding("no-hardening", "No curve of beam hardening makes the slice flatter.")] * asked
+        )
     curve = (shares @ BENDS + [1, 0, 0]) / top ** np.arange(3)
     wording += " the beam hardens, so that the thickest rays read {low:.0%} low."
     finding = Finding("hardening", wording, {"low": float(1 - 1 / (1 + shares.sum()))})
@@ -95,7 +102,9 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
         if not count:
             return None
         inside, regions = images[:, labels > 0], labels[labels > 0] - 1
-        mix, _ = _shares(np.stack([each - (np.bincount(regions, each) / np.bincount(regions))[regions] for each in inside], 1))
+        mix, _ = _shares(
+            np.stack([each - (np.bincount(regions, each) / np.bincount(regions))[regions] for each in inside], 1)
+        )
     linear = 1 - mix @ gains[1:]
     return mix / linear if linear > 0 else None
 

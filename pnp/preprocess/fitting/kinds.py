@@ -24,7 +24,9 @@ def identify(scan: Scan, calibration: Calibration, given: Kind | Literal["auto"]
     if np.isnan(sample).all():
         raise ValueError("The scan's middle rows hold no numbers, only NaN; choose others with --crop-rows.")
     findings = []
-    darks, levels = (np.zeros(0) if each is None else _levels(region.read(each, rows)) for each in (scan.darks, scan.flats))
+    darks, levels = (
+        np.zeros(0) if each is None else _levels(region.read(each, rows)) for each in (scan.darks, scan.flats)
+    )
     spoilt = _lit_darks(darks, levels, sample) & repair
     dark = 0.0 if spoilt.all() else float(np.median(darks[~spoilt]))
     lit = levels - dark > max(0.2 * np.quantile(levels - dark, 0.75), 0) if levels.size else levels > 0

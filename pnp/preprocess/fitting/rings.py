@@ -27,5 +27,7 @@ def fit_rings(this: Preprocessor, values: Floats) -> Calibration:
     size = float(np.sqrt(np.mean(stripes**2)))
     if evidence < EVIDENCE or size < FAINTEST * np.sqrt(np.mean(values**2)):
         return calibration
-    wording = "Rings were found in the slices and removed; in the middle rows they were {size:.2g} in the line integrals."
+    wording = (
+        "Rings were found in the slices and removed; in the middle rows they were {size:.2g} in the line integrals."
+    )
     return calibration.updated(Finding("rings", wording, {"size": size}), wide_rings=True)

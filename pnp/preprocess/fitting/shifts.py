@@ -88,7 +88,9 @@ def _sudden(moves: Doubles, gaps: Doubles) -> Doubles:
 
 def _moved_back(lines: Floats, shifts: Doubles) -> Floats:
     columns = np.arange(lines.shape[1])
-    return np.array([np.interp(columns + shift, columns, line) for line, shift in zip(lines, shifts, strict=True)], "f4")
+    return np.array(
+        [np.interp(columns + shift, columns, line) for line, shift in zip(lines, shifts, strict=True)], "f4"
+    )
 
 
 def _without(basis: Doubles, track: Doubles) -> Doubles:

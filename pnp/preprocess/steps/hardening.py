@@ -25,7 +25,10 @@ class Hardening(Step):
         curve, values, weights = Polynomial([0, *self.calibration.hardening]), slab["values"], slab["weights"]
         bends = curve.deriv(2)
         ends = [float(each.real) for each in bends.roots() if not each.imag and each.real > 0 and bends(0) > 0]
-        end, (terms, slopes) = min(ends, default=np.inf), (np.float32(each.coef[::-1]) for each in (curve, curve.deriv()))
+        end, (terms, slopes) = (
+            min(ends, default=np.inf),
+            (np.float32(each.coef[::-1]) for each in (curve, curve.deriv())),
+        )
 
         def task(view: int) -> None:
             within = np.clip(values[view], 0, end)

@@ -103,7 +103,9 @@ def remove_stripes(values: Floats, order: NDArray[np.intp], center: float | Doub
     _by_rows(values, order, center, subtract)
 
 
-def _by_rows(values: Floats, order: NDArray[np.intp], center: float | Doubles, work: Callable[[slice, Floats, Doubles], None]) -> None:
+def _by_rows(
+    values: Floats, order: NDArray[np.intp], center: float | Doubles, work: Callable[[slice, Floats, Doubles], None]
+) -> None:
     """Call `work` with a few rows at a time, their (sector, row, column) means, and their axes' columns."""
 
     def task(index: int) -> None:

@@ -72,5 +72,11 @@ def test_a_helix_is_refused_unless_the_user_insists(read):
 
 
 def test_recorded_shifts_are_not_ignored(read):
-    with pytest.raises(ValueError, match="sample_image_shift_x, a translation of 4 pixels"):
-        read({PROCESS + "sample_image_shift_x": np.arange(36) % 5})
+    scan = read({PROCESS + "sample_image_shift_x": np.arange(36) % 5})
+    np.testing.assert_array_equal(scan.translations[:, 0], np.arange(36) % 5)
+
+
+def test_the_propagation_distance_needs_its_unit(read):
+    name = "measurement/instrument/detector_motor_stack/setup/z"
+    assert read({name: 30.0}).propagation_distance is None
+    assert read({name: (3.0, "cm")}).propagation_distance == 30

@@ -96,7 +96,7 @@ def test_each_frames_exposure(read, truth, monitor):
 
 
 @pytest.mark.parametrize("name", ["sample/x_translation", "sample/z_translation", "sample/transformations/lift"])
-def test_a_sample_that_moves_is_refused(read, name):
+def test_a_sample_that_jumps_is_recorded_and_one_that_creeps_is_refused(read, name):
     def moved(mm, **options):  # a pixel is 0.25 mm at the sample, which is moved out for the flats
         positions = np.array([0, 0, 30, *(7 + mm), 30]) / 1000
         return read({name: (positions, {"units": "m", "transformation_type": "translation"})}, **options)
@@ -104,6 +104,5 @@ def test_a_sample_that_moves_is_refused(read, name):
     assert not any("translation" in note for note in moved(np.arange(36) % 2 * 0.1).notes)
     with pytest.raises(ValueError, match=f"{name}, a translation of 14 pixels .* helical"):
         moved(np.arange(36) * 0.1)
-    with pytest.raises(ValueError, match=r"translation of 2 pixels .* from view to view"):
-        moved(np.arange(36) % 2 * 0.5)
+    np.testing.assert_allclose(moved(np.arange(36) % 2 * 0.5).translations[:, 0], 28 + np.arange(36) % 2 * 2)
     assert "ignored" in moved(np.arange(36) * 0.1, nominal_geometry=True).notes[-1]

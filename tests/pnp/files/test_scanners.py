@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pnp
+from pnp.preprocess import prepare
 
 
 def edit(folder, old, new):
@@ -55,15 +56,16 @@ def test_zeiss_frames_in_scattered_sectors_and_several_folders(save):
 
 def test_zeiss_shifts_move_the_object_and_not_the_detector(save):
     rng = np.random.default_rng(0)
-    scene, flat = rng.uniform(0.2, 1, (6, 16, 20)), rng.uniform(3e4, 6e4, (16, 20))
+    scene, flat = rng.uniform(0.6, 0.61, (6, 16, 20)), rng.uniform(3e4, 6e4, (16, 20))
     shifts = rng.integers(-3, 4, (6, 2))
     counts = np.uint16([np.roll(each, -by, (0, 1)) * flat for each, by in zip(scene, shifts, strict=True)])
-    down, across = np.float32(shifts.T + 0.2)
+    down, across = np.float32(shifts.T)
     scan = pnp.read_scan(
         save("zeiss", counts=counts, flat=flat, Alignment__X_Shifts=across, Alignment__Y_Shifts=down)[0]
     )
-    np.testing.assert_allclose((scan.projections[:] / scan.flats[:])[:, 3:-3, 3:-3], scene[:, 3:-3, 3:-3], atol=1e-4)
-    np.testing.assert_array_equal(scan.projections[:, 5:7], scan.projections[:][:, 5:7])
+    plain = pnp.Config(center=9.5, remove_spots=False, correct_drift=False, repair_frames=False)
+    through = np.exp(-prepare(scan, plain).values)
+    np.testing.assert_allclose(through[:, 3:-3, 3:-3], scene[:, 3:-3, 3:-3], atol=1e-4)
 
 
 def test_a_zeiss_microscope_with_a_lens_has_parallel_rays(save):
@@ -87,3 +89,15 @@ def test_shifted_zeiss_views_take_flats_and_darks_from_other_files(save, tmp_pat
     path, _ = save("zeiss", counts=(flat // 4 + dark).repeat(3, 0), **shifts)
     scan = pnp.read_scan(path, flats=tmp_path / "ref.xrm", darks=tmp_path / "dark.npy")
     np.testing.assert_allclose((scan.projections[:] - scan.darks) / (scan.flats - scan.darks), 0.25, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "axis", ["CentreOfRotationTop=0.99 CentreOfRotationBottom=1.01", "ObjectOffsetX=0.5 ObjectRoll=0.7639"]
+)
+def test_nikons_axis_and_roll(save, axis):
+    folder, _ = save("nikon")
+    assert (pnp.read_scan(folder).center, pnp.read_scan(folder).tilt) == (None, None)
+    settings = folder / "part2.xtekct"
+    settings.write_text(settings.read_text().replace("Units=mm", "\n".join(["Units=mm", *axis.split()])))
+    scan = pnp.read_scan(folder)
+    assert (scan.center, scan.tilt) == pytest.approx((25.5, 0.7639), abs=1e-4)

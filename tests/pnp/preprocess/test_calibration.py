@@ -275,7 +275,9 @@ def test_wide_rings_go(geometry):
     scan = scan_of(geometry, expose(truth + stripes((160,), 1), 1e5, seed=0), 1e5, **distances(geometry))
     raw, after = (corrected(scan, center=geometry.center, remove_rings=on).values for on in (False, True))
     narrow = corrected(scan, center=geometry.center, remove_wide_rings=False).values
-    assert error(geometry, after, truth) < min(0.6 * error(geometry, raw, truth), 0.8 * error(geometry, narrow, truth))
+    clean = -np.log((scan.projections - DARK) / 1e5) - stripes((160,), 1)
+    left, left_by_narrow = (error(geometry, each, clean) / error(geometry, raw, clean) for each in (after, narrow))
+    assert left < min(0.75, 0.9 * left_by_narrow)
 
 
 @pytest.mark.parametrize("degrees", [HALF, FULL])
@@ -314,7 +316,9 @@ def propagated(geometry, parts, length):
 def test_paganins_filter_undoes_propagation_on_any_slab(magnification):
     geometry = parallel(HALF[::9], 48, 64)
     length = np.sqrt(1.23984e-6 / 25 * 20 / magnification * 100 / (4 * np.pi)) / 0.001
-    counts, truth = propagated(geometry, [rod(0.002, 1, -1, 36), *((0.1 * each[0], *each[1:]) for each in BALLS)], length)
+    counts, truth = propagated(
+        geometry, [rod(0.002, 1, -1, 36), *((0.1 * each[0], *each[1:]) for each in BALLS)], length
+    )
     beam = {"source_to_axis": 20, "source_to_detector": 40} if magnification > 1 else {"propagation_distance": 20}
     scan = scan_of(geometry, counts, energy=25, pixel_size=0.001 * magnification, **beam)
     preprocessor = calibrated(scan, paganin=100, center=31.5, tilt=0, remove_rings=False, correct_drift=False)

@@ -31,7 +31,7 @@ def sharpest_center(lines: Floats, geometry: CircularGeometry, rough: Estimate |
     for width in dict.fromkeys(min(each, columns) for each in WIDTHS):
         binned, small = coarse(lines, geometry, width)
         wide = -(-columns // width)
-        # On an arc, a move of the axis is much like a move of the object. Only the rest is tried, so the slice stays put.
+        # On an arc, moving the axis is much like moving the object. Only the rest is tried, so the slice stays put.
         rigid = np.stack([np.cos(small.angles), np.sin(small.angles)], 1)
         bend = 1 - rigid @ np.linalg.lstsq(rigid, np.ones(len(rigid)))[0]
         step = min(0.3 * wide / (np.sqrt(np.mean(bend**2)) + 1e-9), columns / 20)

@@ -14,6 +14,7 @@ import torch
 from denoisers.base import Denoiser
 from pnp.solvers import tuning
 from pnp.solvers.admm import ADMM
+from pnp.solvers.constraints import Box
 from pnp.solvers.prior import fixed_prior
 from pnp.solvers.run import advanced, begun, flattened, refilled
 from pnp.solvers.setup import least_squares
@@ -63,7 +64,7 @@ def _losses(network: Denoiser, exercise: Exercise) -> Iterator[torch.Tensor]:
         with torch.no_grad():
             evidence = problem.evidence(stage.guide)
             last = not needs_guide(stage, misfit := evidence.misfit).any()
-            prior = partial(fixed_prior, network, evidence, stage.number == 0, 1.0, False)
+            prior = partial(fixed_prior, network, evidence, stage.number == 0, 1.0, Box())
             run = begun(method := ADMM(evidence.problem, prior()), *evidence[1:3], misfit >= 0)
             while run.more and run.iterations < 0.6 * tuning.GUIDE_ITERATIONS:
                 run = advanced(run, method, 1.5 * tuning.GUIDE_CLOSE, None)

@@ -1,7 +1,6 @@
 """Fit the curve that undoes beam hardening. Like a real spectrum's, it rises ever more steeply, and its bend fades."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage, optimize
 
 from operators.geometry import CircularGeometry, ConeBeam
@@ -76,14 +75,14 @@ def most_consistent(terms: Floats, geometry: CircularGeometry) -> Doubles | None
     if changes[:, 1].std() < SHAPED * sums[:, 1].mean():
         return None
     shares, left = _shares(changes)
-    return shares if left < 1 - PROOF else None
+    return shares if left < 1 - PROOF and LEAST < shares.sum() < MOST else None
 
 
 def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
     """The shares that make the slice most nearly constant between its edges."""
     binned, small = coarse(terms, geometry, WIDTH)
     size = binned.shape[-1]
-    images, blur = ndimage.gaussian_filter(slices(binned, small, size).astype(np.float64), (0, 1, 1)), 1.0
+    images = ndimage.gaussian_filter(slices(binned, small, size).astype(np.float64), 1, axes=(1, 2))
     along = np.arange(size) - (size - 1) / 2
     seen = np.hypot(along[:, None], along) < 0.96 * min(small.center, size - 1 - small.center)
     level = np.sum(images[0, seen] ** 2) / np.abs(images[0, seen]).sum()
@@ -91,8 +90,10 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
     if not material.any():
         return None
     level, gains = np.median(images[0, material]), images[:, material].mean(1) / images[0, material].mean()
-    while blur < size / 40 and NOISY * _slope_noise(images[0], blur, material) > EDGE * level / blur:
-        images, blur = ndimage.gaussian_filter(images, (0, blur, blur)), blur * 2**0.5
+    # A step's slope falls with the blur, and the noise's with its square. Blur until the faintest edge stands out.
+    noise = np.hypot(*np.gradient(images[0] - ndimage.gaussian_filter(images[0], 2)))[seen]
+    blur = float(np.clip(2 * NOISY * np.quantile(noise, 0.3) / (EDGE * level), 1, max(size / 50, 1)))
+    images = ndimage.gaussian_filter(images, np.sqrt(blur**2 - 1), axes=(1, 2))
     images[1:] -= gains[1:, None, None] * images[0]  # so a bend changes the shape, and not the level
     mix = np.zeros(len(BENDS))
     for _ in range(4):  # the cupping itself hides some of the rim at first
@@ -107,10 +108,6 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
         )
     linear = 1 - mix @ gains[1:]
     return mix / linear if linear > 0 else None
-
-
-def _slope_noise(image: Doubles, blur: float, where: NDArray[np.bool_]) -> float:
-    return float(np.quantile(np.hypot(*np.gradient(image - ndimage.gaussian_filter(image, 2 * blur)))[where], 0.3))
 
 
 def _shares(changes: Doubles) -> tuple[Doubles, float]:

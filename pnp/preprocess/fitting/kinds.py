@@ -111,7 +111,7 @@ def _levels(frames: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _lit_darks(darks: NDArray[Any], flats: NDArray[Any], views: NDArray[Any]) -> NDArray[np.bool_]:
-    """From the frames' levels: those well above the darkest, or all if they are like the flats and outshine the views."""
+    """By their levels: those well above the darkest, or all if they are like the flats and outshine the views."""
     if not (darks.size and flats.size and (views > 0).any()):
         return np.zeros(len(darks), bool)
     beam, written = np.quantile(flats, 0.75), darks[darks != 0]

@@ -20,7 +20,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.operators.ellipsoids import line_integrals, radii
 
 COLUMNS, ROWS, PITCH = 128, 5, 24  # the rows are far apart, as if taken from a detector of 120
-UNFITTED = getattr(pnp.Config, "when_absent", {})
+UNFITTED = pnp.Config.when_absent  # the settings that switch the fitting off
 CAUSES = {  # for each fault, the causes that name it rightly
     "axis 2 columns off": ("axis",),
     "span wrong by 5%": ("angles",),
@@ -89,7 +89,10 @@ def faults(seeds: range = range(1000, 1060)) -> None:
     row("fault", "scans", "caught (%)", "of those that count", "caught (%)", "cause named (%)")
     for fault, each in (found | {"all": sum(found.values(), [])}).items():
         counts, caught, named = np.transpose(each)
-        shares = (round(100 * float(np.mean(flags))) if len(flags) else "" for flags in (caught, caught[counts], named[counts]))
+        shares = (
+            round(100 * float(np.mean(flags))) if len(flags) else ""
+            for flags in (caught, caught[counts], named[counts])
+        )
         row(fault, len(each), next(shares), counts.sum(), *shares)
     print(f"Without a fault, {alarms} of {len(seeds)} failed.")
 
@@ -106,7 +109,9 @@ def alarms(seeds: range = range(2000, 2150), folder: str = "test") -> None:
 def cost() -> None:
     row("views x rows x columns", "method", "seconds without the checks", "with them and the page", "page (MB)")
     for views, rows, size, method in ((180, 2, 128, "admm"), (360, 112, 256, "admm"), (900, 128, 1024, "fbp")):
-        scan = pnp.simulate(pnp.Simulation(scan="absorption", size=size, slices=2, views=views, voxel_size=150 / size)).scan
+        scan = pnp.simulate(
+            pnp.Simulation(scan="absorption", size=size, slices=2, views=views, voxel_size=150 / size)
+        ).scan
         taller = {name: np.tile(getattr(scan, name), (1, rows // 2, 1)) for name in ("projections", "flats")}
         scan = replace(scan, darks=None, **taller)
         with tempfile.TemporaryDirectory() as folder:

@@ -31,5 +31,7 @@ def check(share: float, flag: str) -> Finding:
     """`flag` is the setting that would remove less."""
     if share <= NOTED:
         return Finding("removal", "What was removed looks like noise.", {"structure": share})
-    wording = "Structure was removed with the noise, {structure:.1f} times as strong as it." + " Try {flag}." * (share > MOST)
+    wording = "Structure was removed with the noise, {structure:.1f} times as strong as it." + " Try {flag}." * (
+        share > MOST
+    )
     return Finding("removal", wording, {"structure": share, "flag": flag}, warning=True, failed=share > MOST)

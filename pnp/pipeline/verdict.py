@@ -40,7 +40,9 @@ def checked(job: Job, arrays: dict[str, Any], report: Report, findings: Sequence
         heights, live = torch.tensor(rows) - (len(job.all_slices) - 1) / 2, weights.any(2).any(0)
         known = pre.sensitivity is not None, job.region.center, job.region.binning[1]
         geometry = job.region.binned_geometry(job.region.rows_for(job.slices))
-        agreement, misfit = fit.check(some := fit.Rows(geometry, values[:, live], weights[:, live], heights[live], *known))
+        agreement, misfit = fit.check(
+            some := fit.Rows(geometry, values[:, live], weights[:, live], heights[live], *known)
+        )
         reasons = {
             "saturation": "saturated" in names,
             "pixel size": job.region.length_unit != "mm",

@@ -35,7 +35,13 @@ def findings(scan, **settings):
 
 @pytest.mark.parametrize(
     ("degrees", "kind", "photons"),
-    [(HALF, "parallel", 200), (FULL, "parallel", 1e7), (FULL, "fan", 3e4), (HALF[:60], "parallel", 3e4), (HALF[::6], "parallel", 1e5)],
+    [
+        (HALF, "parallel", 200),
+        (FULL, "parallel", 1e7),
+        (FULL, "fan", 3e4),
+        (HALF[:60], "parallel", 3e4),
+        (HALF[::6], "parallel", 1e5),
+    ],
 )
 def test_a_sound_scan_passes_with_absolute_values(degrees, kind, photons):
     found = findings(scan_of(degrees, kind, photons=photons))
@@ -110,7 +116,10 @@ def test_the_noise_figures_are_those_of_two_draws():
     other = replace(scan, projections=scan_of(np.arange(180.0), photons=3e3 + 1e-3 + 1).projections)
     results = [pnp.reconstruct(each, pnp.Config(center=47.5, **UNFITTED)) for each in (scan, other)]
     figures = next(each.values for each in results[0].verdict if each.name == "resolution")
-    fbp, ours = (1.4826 * np.median(abs(getattr(results[0], name) - getattr(results[1], name))) / 2**0.5 for name in ("fbp_slice", "volume"))
+    fbp, ours = (
+        1.4826 * np.median(abs(getattr(results[0], name) - getattr(results[1], name))) / 2**0.5
+        for name in ("fbp_slice", "volume")
+    )
     assert figures["fbp_noise"] == pytest.approx(fbp, rel=0.2) and 0.6 * ours < figures["noise"] < 2 * ours
     assert results[0].passed and figures["period"] <= figures["fbp_period"]
 

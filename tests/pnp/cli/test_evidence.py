@@ -95,6 +95,10 @@ def test_the_page_shows_the_volume_escapes_names_and_repeats_the_run():
 @pytest.mark.parametrize("shape", [(384, 1024, 1024), (3000, 2048, 2048)])
 def test_the_page_of_any_volume_can_be_mailed(shape, scan):
     result, noise = pnp.reconstruct(scan, pnp.Config(method="fbp")), np.random.default_rng(0).random
-    planes = {"xy": noise((2, *shape[1:]), "f4"), "xz": noise((2, *shape[:2]), "f4"), "yz": noise((2, *shape[:2]), "f4")}
+    planes = {
+        "xy": noise((2, *shape[1:]), "f4"),
+        "xz": noise((2, *shape[:2]), "f4"),
+        "yz": noise((2, *shape[:2]), "f4"),
+    }
     replace(result, checked=replace(result.checked, planes=planes, misfit=noise((9000, 128)))).save_page("o.html")
     assert Path("o.html").stat().st_size < 5e6 and len(shown("o.html")["planes"]) == 4

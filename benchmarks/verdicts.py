@@ -87,7 +87,7 @@ def faults(seeds: range = range(1000, 1060)) -> None:
                 named = result.verdict[0].values.get("cause") in causes
                 found[fault].append((error > 1.2 * sound, not result.passed, named))
     row("fault", "scans", "caught (%)", "of those that count", "caught (%)", "cause named (%)")
-    for fault, each in (found | {"all": sum(found.values(), [])}).items():
+    for fault, each in (found | {"all": np.concatenate([*found.values()])}).items():
         counts, caught, named = np.transpose(each)
         shares = (
             round(100 * float(np.mean(flags))) if len(flags) else ""

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-BLANK_REPORT = '{"unfinished": true}'.ljust(2**14 - 1) + "."
+BLANK_REPORT = "{".ljust(2**14 - 1) + "}"
 
 
 def report_text(report: dict[str, Any]) -> str:

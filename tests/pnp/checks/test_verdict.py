@@ -16,11 +16,11 @@ HALF, FULL = np.arange(90) * 2.0, np.arange(90) * 4.0
 UNFITTED = pnp.Config.when_absent
 
 
-def scan_of(degrees, kind="parallel", objects=RODS, shift=0.0, photons=3e4, rows=1, columns=96, bend=0.0):
+def scan_of(degrees, kind="parallel", objects=RODS, shift=0.0, photons=3e4, rows=1, columns=96, bend=0.0, seed=0):
     pitch = (12, 64 / columns)
     geometry = shapes.scan(kind, degrees, (rows, columns), pitch)
     lines = np.mean([shapes.line_integrals(geometry, objects, shift + part) for part in (-0.25, 0.25)], 0)
-    counts = np.random.default_rng(0).poisson(photons * np.exp(bend * lines**2 - lines)).astype("f4")
+    counts = np.random.default_rng(seed).poisson(photons * np.exp(bend * lines**2 - lines)).astype("f4")
     known = {name: getattr(geometry, name, None) for name in ("pixel_size", "source_to_axis", "source_to_detector")}
     flats = np.full((rows, columns), photons)
     return pnp.Scan(projections=counts, flats=flats, angles=geometry.angles, reversed_rotation=False, **known)
@@ -112,9 +112,8 @@ def test_a_dense_shell_is_not_cupping():
 
 
 def test_the_noise_figures_are_those_of_two_draws():
-    scan = scan_of(np.arange(180.0), photons=3e3)
-    other = replace(scan, projections=scan_of(np.arange(180.0), photons=3e3 + 1e-3 + 1).projections)
-    results = [pnp.reconstruct(each, pnp.Config(center=47.5, **UNFITTED)) for each in (scan, other)]
+    scans = [scan_of(np.arange(180.0), photons=3e3, seed=seed) for seed in (0, 1)]
+    results = [pnp.reconstruct(each, pnp.Config(center=47.5, **UNFITTED)) for each in scans]
     figures = next(each.values for each in results[0].verdict if each.name == "resolution")
     fbp, ours = (
         1.4826 * np.median(abs(getattr(results[0], name) - getattr(results[1], name))) / 2**0.5

@@ -38,7 +38,8 @@ def is_tiny(views: int, *lengths: int) -> bool:
 
 def shapes(job: Job) -> dict[str, tuple[int, ...]]:
     """Of the named arrays. A row holds values and weights, and a plane FBP and the result."""
-    (depth, height, width), (views, _, columns) = job.grid(job.slices).shape, job.operator(job.slices).geometry.shape
+    (depth, height, width), region = job.grid(job.slices).shape, job.region
+    views, columns = region.geometry.views, len(region.columns) // region.binning[1]
     planes = {"xy": (2, height, width), "xz": (depth, 2, width), "yz": (depth, 2, height)} if probes(job) else {}
     return planes | {f"row-{row}": (2, views, columns) for row in probes(job)}
 

@@ -41,7 +41,7 @@ def test_a_bad_scan_stops_no_other_and_finished_ones_are_skipped(batch):
     status, rows = batch(line)
     assert status == 1 and [row[1] for row in rows[:4]] == ["done", "failed", "done", "failed"]
     assert "were clipped" in rows[0][4] and "truncated" in rows[1][4] and "No such file" in rows[3][4]
-    assert sorted(os.listdir("out")) == ["a.h5", "a.png", "c.1.h5", "c.1.png"]
+    assert sorted(os.listdir("out")) == ["a.h5", "a.html", "a.png", "c.1.h5", "c.1.html", "c.1.png"]
     written = Path("out/a.h5").stat().st_ino
     for name in "b.h5", "gone.h5":
         shutil.copy("a.h5", name)

@@ -144,7 +144,7 @@ def test_ctrl_c_keeps_the_old_output_and_the_same_command_resumes(run, monkeypat
     assert status == 130 and "Interrupted" in log.splitlines()[-1] and Path("out.h5").read_bytes() == old
     assert run(line)[0] == 0 and asked == [0, 1, 2, 3, 3, 4, 5]
     assert_same(stored("out.h5")[0], whole)
-    assert sorted(os.listdir()) == ["out.h5", "out.png", "scan.h5"]
+    assert sorted(os.listdir()) == ["out.h5", "out.html", "out.png", "scan.h5"]
 
 
 @pytest.mark.slow

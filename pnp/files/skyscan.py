@@ -47,6 +47,8 @@ def read_skyscan(path: Path, found: Found) -> None:
     if settings.text("Flat Field Correction").upper() == "ON" and settings.text("Reference Intensity"):
         found.fields["flats"] = np.broadcast_to(np.float32(number("Reference Intensity")), (1, *shape[1:]))
     settings.note_unused(("Image Rotation",), found)
+    if (ratio := re.search(r"Camera ?X/?Y ?Ratio ?= ?([\d.,]+)", read_text(path))) and ratio[1].rstrip("0.,") != "1":
+        found.notes.append(f"The pixels were taken as square, though the camera's X/Y ratio is {ratio[1]}.")
     if (table := path.parent / f"{prefix}_TS.csv").is_file():
         if settings.text("TS modified at"):
             found.notes.append(f"By the log, the scanner has shifted the projections, so {table.name} was not used.")

@@ -19,6 +19,8 @@ def test_skyscan_settings(save, truth):
     scan = pnp.read_scan(folder)
     np.testing.assert_allclose(np.rad2deg(scan.angles), -5 - np.delete(truth.degrees, 7))
     assert scan.center_row == 2 and "Image Rotation = 0.23" in scan.notes[-1]
+    edit(folder, "[Acquisition]", "Camera X/Y Ratio=1.0030\n[Acquisition]")
+    assert "X/Y ratio is 1.0030" in pnp.read_scan(folder).notes[-1]
 
 
 def test_skyscan_scans_in_one_folder_need_a_choice_and_other_logs_are_no_obstacle(save, truth):

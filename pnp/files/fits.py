@@ -49,10 +49,10 @@ def read_fits(paths: Sequence[Path], found: Found) -> LazyFrames:
     for path in paths:
         with blame(path):
             header, start = _first_image(path)
-            planes += _planes(path.absolute(), header, start)
+            planes += (own := _planes(path.absolute(), header, start))
             time = header.get("EXPTIME", header.get("EXPOSURE"))
         if isinstance(time, int | float) and 0 < time < np.inf:
-            found.file_times[path] = time
+            found.file_times[path] = [time] * len(own)
     return stacked(planes)
 
 

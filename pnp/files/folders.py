@@ -1,7 +1,6 @@
 """A scan in image files: which are the projections, flats and darks, and which are strays."""
 
 import glob
-import math
 import re
 from pathlib import Path
 
@@ -21,6 +20,7 @@ _RESULTS = {"rec", "recon", "reco", "reconstruction", "slice", "slices", "volume
 def read_image_file(path: Path, found: Found) -> None:
     frames = read_images([path], found)
     found.fields.update(projections=frames[0] if len(frames) == 1 else frames, pixel_size=calibration(path))
+    _store_times("projections", [path], found)
     _notice_sinograms(path.stem, found)
     if len(frames) == 1 and re.search(r"\d", path.stem) and "sino" not in path.stem.lower():
         series = grouped(image_files(path.parent.glob("*"), (path.suffix.lower(),)), path.parent).values()
@@ -62,7 +62,7 @@ def read_folder(folder: Path, found: Found) -> None:
 def store_views(views: Series, found: Found, others: list[Series]) -> None:
     """Store the projections, and report the numbers that neither they nor `others` on the same counter have."""
     frames = found.fields["projections"] = views.frames(found)
-    _store_times("projections", views.paths, found, frames)
+    _store_times("projections", views.paths, found)
     found.sources += [*{path.parent for path in views.paths}, *views.paths]
     if views.counter is None or (views.counter % 1).any() or views.counter[-1] > 2**52:
         return
@@ -92,13 +92,14 @@ def named_images(key: str, name: str, folder: Path, found: Found) -> Frames:
 def _stack(key: str, series: list[Series], found: Found) -> Frames:
     frames, paths = joined([each.frames(found) for each in series]), [path for each in series for path in each.paths]
     found.sources += paths
-    _store_times(key, paths, found, frames)
+    _store_times(key, paths, found)
     return frames
 
 
-def _store_times(key: str, paths: list[Path], found: Found, frames: Frames) -> None:
-    if found.file_times.keys() >= {*paths} and math.prod(frames.shape[:-2]) == len(paths):
-        found.times[key] = np.array([found.file_times[path] for path in paths], np.float64)
+def _store_times(key: str, paths: list[Path], found: Found) -> None:
+    if found.file_times.keys() >= {*paths}:
+        times = np.concatenate([found.file_times[path] for path in paths], dtype=np.float64)
+        found.times[key] = times if np.ptp(times) else times[:1]  # one time serves for any order of the axes
 
 
 def _format(files: list[Path], folder: Path, found: Found) -> tuple[str, ...]:

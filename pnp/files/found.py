@@ -25,7 +25,7 @@ class Found:
     levels: dict[str, float] = field(default_factory=dict)  # one value that stands for the flats or the darks
     flipped: set[str] = field(default_factory=set)  # "rows", "columns": what the detector stores backwards
     times: dict[str, Doubles] = field(default_factory=dict)  # a stack's exposure times: one, or one for each frame
-    file_times: dict[Path, float] = field(default_factory=dict)  # those that image files state
+    file_times: dict[Path, list[float]] = field(default_factory=dict)  # those that image files state, by frame
     beams: dict[str, Doubles] = field(default_factory=dict)  # likewise, the beam's strength
     shifts: Doubles | None = None  # (view, row and column): the pixels by which each frame must be moved
     taken: set[str] = field(default_factory=set)  # the options that named something inside the file

@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pnp.storage.errors import listed
@@ -13,7 +13,7 @@ from pnp.storage.formats import FOLDER, OUTPUT_FORMATS, TIFF_SUFFIXES, VOLUME_SU
 from pnp.storage.places import is_fixed
 
 _ZARR_METADATA = (".zattrs", ".zgroup", ".zarray", ".zmetadata")
-_OWN = {FOLDER: r"slice_\d{5}\.tif", ZARR: r"\d+|zarr\.json"}  # what an output that is a folder holds
+_OWN = {FOLDER: r"slice_\d{5}\.tif", ZARR: r"\d+|\.z[a-z]+"}  # what an output that is a folder holds
 
 
 def check_output(
@@ -52,11 +52,23 @@ def check_volume(path: str | Path, inputs: Iterable[str | Path], overwrite: bool
     places = {place for each in map(Path, inputs) for place in (each.resolve(), each.parent.resolve() / each.name)}
     if any(place.is_relative_to(path.resolve()) for place in places):
         raise ValueError(f"{path} holds the input; choose another folder for the output.")
-    present = {each.name for each in path.iterdir() if each.name[0] != "."}
+    present = {each.name for each in path.iterdir() if each.name[0] != "." or each.name in _ZARR_METADATA}
     if others := sorted(name for name in present - {*names} if not re.fullmatch(_OWN[kind], name)):
         raise ValueError(f"{path} holds other files ({listed(others)}); choose a new or empty folder.")
+    if present and (kind == ZARR or any(Path(name).suffix.lower() in TIFF_SUFFIXES for name in present)):
+        _check_ours(path)
     if present and not overwrite:
         raise ValueError(f"{path} exists; choose another name, or pass --overwrite.")
+
+
+def _check_ours(folder: Path) -> None:
+    """Other programs number their slices and levels as we do, so the names prove nothing."""
+    from pnp.storage.metadata import stored_facts
+
+    with suppress(ValueError):
+        if "config" in stored_facts(folder):
+            return
+    raise ValueError(f"{folder} holds another program's volume, or a damaged one; remove it, or choose another name.")
 
 
 @contextmanager

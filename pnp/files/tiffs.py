@@ -18,6 +18,7 @@ from pnp.files.planes import PlainPlane, stacked
 from pnp.scan import check_size
 from pnp.storage.errors import blame
 from pnp.storage.formats import TIFF_SUFFIXES
+from pnp.storage.metadata import imagej_text
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def calibration(path: Path) -> float | None:
     if path.suffix.lower() not in TIFF_SUFFIXES:
         return None
     with blame(path), _open(path) as tiff:
-        unit = str((tiff.imagej_metadata or {}).get("unit")).replace("\\u00B5", "u")
+        unit = imagej_text((tiff.imagej_metadata or {}).get("unit"))
         scale, resolution = units.factor(units.MILLIMETRES, unit), tiff.pages.first.resolution[0]
         return scale / resolution if scale and scale <= 1 and resolution > 0 else None
 

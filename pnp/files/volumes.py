@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -144,7 +145,8 @@ def _start_tiff(file: io.BufferedRandom, header: Header) -> int:
     else:
         metadata |= {"spacing": depth, "unit": header.length_unit, "Info": header.text}
         if "scale_factor" in (facts := header.facts):  # as ImageJ's straight-line calibration
-            metadata |= {"cf": 0, "c0": facts["add_offset"], "c1": facts["scale_factor"], "vunit": facts["units"]}
+            units = re.sub(r"[^ -~]", lambda letter: f"\\u{ord(letter[0]):04X}", facts["units"])  # it must be ASCII
+            metadata |= {"cf": 0, "c0": facts["add_offset"], "c1": facts["scale_factor"], "vunit": units}
     with tifffile.TiffWriter(file, bigtiff=big, ome=big, imagej=not big, byteorder="<") as tiff:
         place = tiff.write(
             shape=header.shape,

@@ -9,7 +9,7 @@ from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
 from pnp.storage.errors import blame
-from pnp.storage.metadata import described
+from pnp.storage.metadata import described, imagej_text
 
 _POLYNOMIALS, _NONE = range(4), 20  # ImageJ's numbers for its functions; the first is the straight line
 
@@ -43,7 +43,7 @@ def tiff_calibration(path: Path) -> Calibration:
             imagej, ome, dtype = tiff.imagej_metadata, tiff.is_ome, np.dtype(tiff.pages.first.dtype)
         if imagej is None:
             return stated_calibration(described(path)[0] if ome else {})
-        units = None if imagej.get("vunit") in (None, "Gray Value") else str(imagej["vunit"])
+        units = None if imagej.get("vunit") in (None, "Gray Value") else imagej_text(imagej["vunit"])
         if (function := imagej.get("cf", _NONE)) == _NONE or dtype.itemsize > 2:
             return Calibration(units=units)
         if function not in _POLYNOMIALS:

@@ -17,10 +17,11 @@ from pnp.storage.errors import blame, listed
 
 CHUNK = 64  # voxels a side
 _CREATOR = "pnp-ct"
+Placement = tuple[list[float], list[float], list[str]]  # the voxel's sizes, the first one's centre, and their units
 
 
-def open_zarr(path: Path, select: str | None) -> tuple[LazyFrames, int, dict[str, str], list[float], list[str]]:
-    """The finest level, or the array `select`; its chunks' depth, its attributes, its voxel sizes and their units."""
+def open_zarr(path: Path, select: str | None) -> tuple[LazyFrames, int, dict[str, str], Placement]:
+    """The finest level, or the array `select`; its chunks' depth, its attributes and its place in space."""
     root: Any = zarr.open(LocalStore(path.absolute(), read_only=True), mode="r")
     stated = dict(root.attrs)
     image = (stated.get("ome", stated).get("multiscales") or [{}])[0]
@@ -34,7 +35,7 @@ def open_zarr(path: Path, select: str | None) -> tuple[LazyFrames, int, dict[str
         raise EOFError(
             f"it has {array.nchunks_initialized} of its {array.nchunks} chunks"
         )  # the others would read as 0
-    sizes, units = _voxel_sizes(image, levels[name], array.shape) if name in levels else ([], [])
+    placement = _placement(image, levels[name], array.shape) if name in levels else ([], [], [])
 
     def read(box: Box) -> NDArray[Any]:
         with blame(path):
@@ -45,20 +46,21 @@ def open_zarr(path: Path, select: str | None) -> tuple[LazyFrames, int, dict[str
         frames,
         (1, 1, 1, *array.chunks)[-3],
         {k: str(v) for k, v in (stated | dict(array.attrs)).items()},
-        sizes,
-        units,
+        placement,
     )
 
 
-def _voxel_sizes(image: dict[str, Any], level: dict[str, Any], shape: tuple[int, ...]) -> tuple[list[float], list[str]]:
+def _placement(image: dict[str, Any], level: dict[str, Any], shape: tuple[int, ...]) -> Placement:
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in image.get("axes", "tczyx")]
     space = [place for place, axis in enumerate(axes) if axis.get("type") == "space" or axis["name"] in ("z", "y", "x")]
     if several := [axis["name"] for at, axis in enumerate(axes) if at not in space and shape[at] > 1]:
         raise ValueError(f"it holds several images along {listed(several)}; save one grey volume.")
     steps = [step for each in (level, image) for step in each.get("coordinateTransformations", ())]
-    sizes = np.prod([np.ones(len(axes)), *(step["scale"] for step in steps if "scale" in step)], 0)
+    sizes, first = np.ones(len(axes)), np.zeros(len(axes))
+    for step in steps:
+        sizes, first = sizes * step.get("scale", 1), first * step.get("scale", 1) + step.get("translation", 0)
     units = [str(axes[place].get("unit")) for place in space]
-    return sizes[space].tolist(), (units[:1] * 3 + units)[-3:]
+    return sizes[space].tolist(), first[space].tolist(), (units[:1] * 3 + units)[-3:]
 
 
 def write_zarr(path: Path, volume: Encoded) -> None:

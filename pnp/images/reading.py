@@ -127,10 +127,12 @@ def _hdf5(path: Path, select: str | None) -> Stack:
 def _zarr(path: Path, select: str | None) -> Stack:
     from pnp.images.ome_zarr import open_zarr
 
-    array, depth, stated, sizes, length_units = open_zarr(path, select)
-    if select not in (None, "0"):  # a coarser level begins elsewhere
-        stated.pop("origin", None)
-    return _stack(array, [path], [stated_calibration(stated)], chunk_depth=depth, **_facts(stated, sizes, length_units))
+    array, depth, stated, (sizes, first, length_units) = open_zarr(path, select)
+    facts = _facts(stated, sizes, length_units)
+    if "voxel_size" in facts:  # so that a viewer lays an output over its input
+        voxels = [0, 0, *np.divide(first, sizes)][-3:]
+        facts["origin"] = tuple(np.multiply(voxels, facts["voxel_size"]).tolist())
+    return _stack(array, [path], [stated_calibration(stated)], chunk_depth=depth, **facts)
 
 
 def _nifti(path: Path) -> Stack:
@@ -147,7 +149,7 @@ def _numbers(text: str) -> list[float]:
 
 def _facts(stated: dict[str, str], sizes: Any, length_units: list[str]) -> dict[str, Any]:
     """The fields of a Stack from a file's attributes, its voxel sizes (one, two or three) and their units."""
-    facts: dict[str, Any] = {"units": stated["units"]} if "units" in stated else {}
+    facts: dict[str, Any] = {"units": " ".join(stated["units"].split())} if "units" in stated else {}
     if len(center := _numbers(stated.get("center", ""))) == 1:
         facts["center"] = center[0]
     if len(origin := _numbers(stated.get("origin", ""))) == 3:

@@ -52,7 +52,7 @@ class Reconstruction:
     history: list[Iteration] = field(default_factory=list)
     notes: tuple[str, ...] = ()  # what was found, assumed and repaired
     findings: tuple[Finding, ...] = ()  # those of the notes that came after reading the scan, as data
-    sources: tuple[Path, ...] = field(default=(), repr=False)  # the scan's, which `save` never replaces
+    sources: tuple[Path, ...] = field(default=(), repr=False)  # the scan's and `volume`'s, which `save` never replaces
     scan_digest: str | None = field(default=None, repr=False)  # by which a batch knows an output's scan
 
     def save(
@@ -127,7 +127,7 @@ def reconstruct_to(
             space.end()
             result = replace(result, findings=result.findings + added, notes=(*result.notes, *map(str, added)))
             read = partial(_read_output, cache(partial(read_stack, path.absolute())))
-    return replace(result, volume=LazyFrames(sink.shape, sink.dtype, read))
+    return replace(result, volume=LazyFrames(sink.shape, sink.dtype, read), sources=(*scan.sources, path.absolute()))
 
 
 def differences(path: Path, scan: Scan, config: Config) -> list[str]:
@@ -152,10 +152,10 @@ def _read_output(stack: Callable[[], Stack], box: Box) -> NDArray[Any]:
 
 
 def _digest(scan: Scan) -> str:
-    """Of a row of one view. It tells scans apart, and outlasts moving or copying their files."""
+    """Of five rows of one view, since one may be dead. It tells scans apart, and outlasts moving their files."""
     frames = scan.projections
-    row = np.ascontiguousarray(frames[frames.shape[0] // 2, ..., frames.shape[-2] // 2, :], "<f4")
-    return hashlib.sha256(row.tobytes() + repr(tuple(frames.shape)).encode()).hexdigest()[:16]
+    rows = np.array([frames[frames.shape[0] // 2, ..., frames.shape[-2] * n // 6, :] for n in range(1, 6)], "<f4")
+    return hashlib.sha256(rows.tobytes() + repr(tuple(frames.shape)).encode()).hexdigest()[:16]
 
 
 def _completed(scan: Scan, config: Config) -> tuple[Scan, Config]:

@@ -84,7 +84,8 @@ def verdicts(planned: dict[Path, Path], config: Config, overwrite: bool, run: Ru
                 findings = run(output, scan).findings
                 verdict = Verdict(path, output, "done", "", findings, time.monotonic() - began)
             elif changed := differences(output, scan, config):
-                raise ValueError(f"{output} exists, but these differ: {listed(changed)}. Remove it, or --overwrite.")
+                way_out = "Remove it and any pictures of it, or --overwrite."
+                raise ValueError(f"{output} exists, but these differ: {listed(changed)}. {way_out}")
             else:
                 verdict = Verdict(path, output, "skipped", "It was finished before.")
         except Exception as error:  # whatever one scan does, the others are still wanted

@@ -103,6 +103,11 @@ class _CheckedHeaps(io.FileIO):
         return super().readinto(buffer)
 
 
+def imagej_text(value: object) -> str:
+    """ImageJ's description is ASCII, with escapes for other letters."""
+    return re.sub(r"\\u([\dA-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(value))
+
+
 def described(path: Path) -> tuple[dict[str, str], list[Any], list[str]]:
     """From ImageJ's or OME's metadata: the `key = value` lines, the (z, y, x) voxel sizes if any, and their units."""
     with blame(path), tifffile.TiffFile(path) as tiff:
@@ -118,5 +123,5 @@ def described(path: Path) -> tuple[dict[str, str], list[Any], list[str]]:
     else:
         sizes, info = [1 / (down or 1), 1 / (across or 1)], imagej.get("Info")
         sizes = [abs(imagej.get("spacing", 1)), *sizes] if imagej else []  # ImageJ leaves out a spacing of 1
-        named = [str(imagej.get(key, imagej.get("unit"))).replace("\\u00B5", "u") for key in ("zunit", "yunit", "unit")]
+        named = [imagej_text(imagej.get(key, imagej.get("unit"))) for key in ("zunit", "yunit", "unit")]
     return _lines(str(info)), sizes, named

@@ -68,6 +68,16 @@ def test_fits_flats_with_a_shorter_exposure(tmp_path, fits, stated):
     np.testing.assert_array_equal(scan.projections, FRAMES)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)])
+def test_fits_cubes_with_different_exposures(tmp_path, fits, order):
+    for name, frames, time in ("scan", FRAMES, 2.0), ("ob", np.full((3, 20, 7), 100), 0.5):
+        fits.writeto(tmp_path / f"{name}.fits", np.uint16(frames).transpose(order), fits.Header({"EXPTIME": time}))
+    axes = ",".join(np.take(["view", "row", "column"], order))
+    scan = pnp.read_scan(tmp_path / "scan.fits", flats="ob.fits", axes=axes)
+    np.testing.assert_array_equal(scan.flats, np.full((3, 20, 7), 400))
+    np.testing.assert_array_equal(scan.projections, FRAMES)
+
+
 def test_a_folder_of_raw_frames(tmp_path):
     for index, frame in enumerate(FRAMES):
         frame.astype("<f4").tofile(tmp_path / f"p{index}.raw")

@@ -203,6 +203,62 @@ def test_a_folder_is_replaced_only_if_it_holds_an_output(monkeypatch):
         dataclasses.replace(result(), sources=(Path("slice_00000.tif"),)).save("../out", overwrite=True)
 
 
+def test_another_programs_folder_is_never_replaced():
+    Path("out").mkdir()
+    tifffile.imwrite("out/slice_00000.tif", VOLUME[0])
+    zarr.create_group("bare.zarr", zarr_format=2).attrs["notes"] = "mine"
+    zarr.create_group("bare", zarr_format=2)
+    for version in 2, 3:
+        zarr.create_group(f"{version}.zarr", zarr_format=version).create_array("0", data=VOLUME)
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for name in os.listdir():
+        with pytest.raises(ValueError, match=r"another program's volume|other files"):
+            result().save(name, overwrite=True)
+    assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["out.h5", "out"])
+def test_a_result_is_not_saved_over_the_output_that_it_reads(name):
+    written = pnp.reconstruct_to(name, rods(rows=2), pnp.Config(method="fbp"))
+    with pytest.raises(ValueError, match="input"):
+        written.save(name, overwrite=True, dtype="uint8")
+
+
+@pytest.mark.parametrize("units", ["cm⁻¹", "counts\nc1=5"])
+def test_the_values_unit_stays_text(run, units):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("volume", data=VOLUME).attrs["units"] = units
+    assert "Wrote" in run(f"denoise a.h5 -o b.tif {COPY} --dtype uint16")
+    stack = read_stack("b.tif")
+    assert stack.units == units.replace("\n", " ")
+    np.testing.assert_allclose(stack.slices, VOLUME, atol=1e-6)
+
+
+@pytest.mark.parametrize("shift", [[], [{"type": "translation", "translation": [500, -40, 7]}]])
+def test_a_denoised_ome_zarr_lies_where_its_input_does(run, shift):
+    root = zarr.create_group("a.zarr", zarr_format=2)
+    root.create_array("0", data=VOLUME)
+    axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
+    datasets = [{"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [30, 20, 10]}, *shift]}]
+    root.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": datasets}]
+    assert "Wrote" in run(f"denoise a.zarr -o b.zarr {COPY}")
+    finest = json.loads(Path("b.zarr/.zattrs").read_text())["multiscales"][0]["datasets"][0]
+    expected = np.array([0.5, -0.04, 0.007]) * len(shift)
+    assert finest["coordinateTransformations"][1]["translation"] == pytest.approx(expected)
+    assert read_stack("b.zarr", "1").origin == pytest.approx(expected + np.array([0.015, 0.01, 0.005]))
+
+
+def test_a_batch_tells_scans_apart_whose_middle_row_is_dead():
+    verdicts = []
+    for gain in 1, 0.9:
+        scan = rods(rows=6)
+        counts = np.array(scan.projections, np.float32) * gain
+        counts[:, 3] = 0
+        write_scan("scan.h5", dataclasses.replace(scan, projections=counts))
+        verdicts += pnp.reconstruct_many(["scan.h5"], "out", pnp.Config(method="fbp"))
+    assert [each.status for each in verdicts] == ["done", "failed"] and "the scan" in verdicts[1].reason
+
+
 @pytest.mark.parametrize("name", ["out.nii.gz", "out.zarr", "out"])
 def test_writing_takes_no_more_memory_than_it_declares(name, monkeypatch):
     result().save(f"first{Path(name).suffix.replace('.gz', '.nii')}")  # so that the library is loaded

@@ -91,7 +91,8 @@ def verdicts(planned: dict[Path, Path], config: Config, overwrite: bool, run: Ru
                 result = run(output, scan)
                 verdict = Verdict(path, output, "done", "", result.verdict + result.findings, time.monotonic() - began)
             elif changed := differences(output, scan, config):
-                raise ValueError(f"{output} exists, but these differ: {listed(changed)}. Remove it, or --overwrite.")
+                way_out = "Remove it and any pictures of it, or --overwrite."
+                raise ValueError(f"{output} exists, but these differ: {listed(changed)}. {way_out}")
             else:
                 verdict = Verdict(path, output, "skipped", "It was finished before.", _failed_before(output))
         except Exception as error:  # whatever one scan does, the others are still wanted

@@ -12,7 +12,7 @@ from operators.geometry import CircularGeometry
 from pnp.checks.consistency import Coarse
 
 WORTH_TRYING = 0.02  # of the misfit's power: what a pattern must explain before its geometry is really tried
-GROSS = 0.02  # of the signal: a misfit from which on half or twice the angles, and the other direction, are tried
+GROSS = 0.005  # of the signal: a misfit from which on half or twice the angles, and the other direction, are tried
 
 
 class Cause(NamedTuple):
@@ -57,15 +57,12 @@ class Misfit:
         return float(np.sqrt(max(self.power - self.noise, 0) / self.signal))
 
     @property
-    def least_excess(self) -> float:
-        """The same in the row that fits best. Off the central plane, a cone's rows never fit a plane."""
-        rows = zip(*(each.split(1, 1) for each in (self.values, self.residual, self.of_noise)), strict=True)
-        found = [Misfit(self.scan, values, self.image, *rest) for values, *rest in rows]
-        return min(each.excess for each in found if each.signal >= 0.1 * self.signal / len(found))
-
-    @property
     def explained(self) -> torch.Tensor:
         return self.values - self.residual
+
+    @property
+    def slope(self) -> torch.Tensor:
+        return torch.gradient(self.explained, dim=2)[0]
 
     def regressed(self, patterns: dict[str, torch.Tensor]) -> dict[str, Cause]:
         """Only the part of a pattern that no image explains can show."""
@@ -81,6 +78,15 @@ class Misfit:
         residual, span = scan.fitted(self.values)[1], min(np.ptp(scan.angles) / np.ptp(self.scan.angles), 1)
         left = scan.dot(residual, residual)
         return Cause(name, self.power - left - max(left - span * self.noise, 0) * (max(span, 0.1) ** -4 - 1), amount)
+
+    def recentred(self, name: str, amount: float, scan: Coarse) -> Cause:
+        """As `tried`, about the axis that suits `scan`. Calibration may have moved it to suit the wrong geometry."""
+        other = Misfit(scan, self.values, *scan.fitted(self.values), self.of_noise)
+        axis = other.axis(other.regressed({"axis": -other.slope})["axis"])
+        return self.tried(name, amount, replace(scan, center=scan.center + axis.amount))
+
+    def axis(self, first: Cause) -> Cause:
+        return self.searched(first, lambda by: replace(self.scan, center=self.scan.center + by))
 
     def searched(self, first: Cause, corrected: Callable[[float], Coarse]) -> Cause:
         """A pattern underrates a large fault, so the amount is doubled while that helps."""
@@ -99,7 +105,7 @@ class Misfit:
 
 def shifts(misfit: Misfit, heights: torch.Tensor, search: bool) -> Iterator[Cause]:
     """Along the rows: of all, in proportion to their `heights` (at most 1), or of each view by itself. Also rings."""
-    scan, slope = misfit.scan, torch.gradient(misfit.explained, dim=2)[0]
+    scan, slope = misfit.scan, misfit.slope
     sharp = scan.filtered(slope)
     each_view, by_chance = (
         (each * sharp).sum((1, 2), keepdim=True) / ((slope * sharp).sum((1, 2), keepdim=True) + 1e-30)
@@ -107,9 +113,7 @@ def shifts(misfit: Misfit, heights: torch.Tensor, search: bool) -> Iterator[Caus
     )
     patterns = {"axis": -slope, "tilt": -slope * heights[:, None], "motion": slope * each_view}
     found = misfit.regressed(patterns | {"rings": misfit.residual.mean(0, keepdim=True).expand_as(slope)})
-    axis = (
-        misfit.searched(found["axis"], lambda by: replace(scan, center=scan.center + by)) if search else found["axis"]
-    )
+    axis = misfit.axis(found["axis"]) if search else found["axis"]
     yield from (each._replace(moves=abs(each.amount)) for each in (axis, found["tilt"]))
     spread = abs(found["motion"].amount) * float((each_view.quantile(0.98) - each_view.quantile(0.02)) / 2)
     chance = scan.dot(slope * by_chance, slope * by_chance)
@@ -134,8 +138,8 @@ def turns(misfit: Misfit) -> Iterator[Cause]:
         return replace(scan, curvature=scan.curvature + by)
 
     spans, shapes = [misfit.searched(found["angles"], stretched)], [misfit.searched(found["beam shape"], bent)]
-    if misfit.excess > GROSS:
-        spans += [misfit.tried("angles", by, stretched(by)) for by in (-0.5, 1)]
+    if misfit.excess > GROSS and misfit.power > 1.5 * misfit.noise:
+        spans += [misfit.recentred("angles", by, stretched(by)) for by in (-0.5, 1)]
         shapes += [misfit.tried("beam shape", by, bent(by)) for by in [-2 * scan.curvature] * (scan.curvature != 0)]
     radius = scan.columns / 2
     for trials, reach in ((spans, radius * about.max()), (shapes, radius**2)):

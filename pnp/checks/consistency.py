@@ -45,8 +45,7 @@ class Coarse:
         places = 2.5 * factor - 0.5 + factor * np.arange(round(values.shape[-1] / factor) - 4)
         across = np.exp(-0.5 * ((np.arange(values.shape[-1])[:, None] - places) / (BLUR * factor)) ** 2)
         angles = geometry.angles[order := np.argsort(geometry.angles)]
-        together = max(int(2 / len(places) / max(np.median(np.diff(angles)), 1e-9)), 1)
-        starts = (np.arange(len(angles)) % together == 0) | (np.diff(angles, prepend=0) > 4 / len(places))
+        starts = np.diff((angles - angles[0]) * len(places) // 1.5, prepend=-1) > 0  # a new group each 1.5 pixels
         starts, sizes = np.flatnonzero(starts), np.bincount(starts.cumsum() - 1)
         blurred = values @ torch.tensor(across * (across > 1e-6) / across.sum(0)).float()
         seen = torch.tensor(np.add.reduceat(blurred.numpy()[order], starts) / sizes[:, None, None]).float()

@@ -55,7 +55,7 @@ def halves(A: Operator, method: Callable[..., torch.Tensor], *sinograms: torch.T
 def measured(pair: Floats) -> tuple[float, float]:
     """From (half, y, x): the noise of their mean, and the shortest period in voxels that both show."""
     first, second = pair.astype(np.float64)
-    noise = 1.4826 * np.median(np.abs(first - second)) / 2
+    noise = np.std(first - second) / 2
     window = np.outer(*(tukey(length, 0.3) for length in first.shape))
     a, b = (np.fft.fft2((each - np.average(each, weights=window)) * window) for each in (first, second))
     count = min(min(first.shape) // 4, 48)
@@ -73,11 +73,12 @@ def check(figures: dict[str, float], voxel: float, units: str, length_unit: str)
     """`figures` has the noise and the period of FBP, and those of the result if that differs."""
     values: dict[str, Any] = {name: value * voxel if "period" in name else value for name, value in figures.items()}
     values |= {"units": units, "length_unit": length_unit.replace("pixel", "pixels")}
-    wording = "The noise is {fbp_noise:.2g} {units}, and periods down to {fbp_period:.2g} {length_unit} are resolved."
+    wording = "Noise and streaks are {fbp_noise:.2g} {units}. "
+    wording += "Strong edges show periods down to {fbp_period:.2g} {length_unit}."
     if "noise" in figures:
         wording = (
-            "The noise is {noise:.2g} {units}, against {fbp_noise:.2g} by FBP. "
-            "Periods down to {period:.2g} {length_unit} are resolved, against {fbp_period:.2g}."
+            "Noise and streaks are {noise:.2g} {units}, against {fbp_noise:.2g} by FBP. "
+            "Strong edges show periods down to {period:.2g} {length_unit}, against {fbp_period:.2g}."
         )
     if values.pop("eased", False):  # the part is easier to solve for than the whole slice
         wording += " With so few views, these are the best case."

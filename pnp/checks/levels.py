@@ -36,8 +36,10 @@ def _is_cut_off(rows: Rows) -> bool:
     geometry, (views, _, columns) = rows.geometry, rows.values.shape
     offset = geometry.center / (columns - 1) - 0.5
     sides = [-int(offset < 0)] if abs(offset) > OFFSET_SCAN and full_circle(geometry.angles) else [0, -1]
-    means = np.abs(ndimage.uniform_filter(rows.values.numpy(), (max(views // 12, 1), 1, max(columns // 64, 1))))
-    return bool(means[..., sides].max() > CUT_OFF * means.max())
+    size, values = (max(views // 12, 1), 1, max(columns // 64, 1)), rows.values.numpy()
+    means = np.abs(ndimage.uniform_filter(values, size))
+    noise = 1.05 * np.median(np.abs(np.diff(values[..., sides], axis=0))) / np.sqrt(np.prod(size))
+    return bool(means[..., sides].max() > max(CUT_OFF * means.max(), 6 * noise))
 
 
 def _cupping(image: Floats) -> float:

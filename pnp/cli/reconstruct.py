@@ -52,6 +52,7 @@ def run_shown(output: Path, data: "Scan", settings: Config, overwrite: bool) -> 
     preview, plot, page = _pictures(output, data.sources, settings, overwrite)
     with Display(output) as display:
         from pnp.pipeline import reconstruct_to
+        from pnp.pipeline.page import is_page
 
         print(f"Reconstructing {data.sources[0]}: projections of {' x '.join(map(str, data.projections.shape))}.")
         one_shot = data.projections.shape[1:-2] == (1,)  # its fit has a prior under any method
@@ -64,6 +65,8 @@ def run_shown(output: Path, data: "Scan", settings: Config, overwrite: bool) -> 
     _draw(result, preview, plot)
     if result.verdict:
         result.save_page(page, overwrite=True, output=output.name)
+    elif is_page(page):  # its verdict was on another volume
+        page.unlink()
     for note in result.notes[len(data.notes) :]:
         print(note)
     beside = f", {preview} and {page}" if result.verdict else f" and {preview}"

@@ -77,7 +77,7 @@ class Reconstruction:
         if not self.verdict:
             raise ValueError("This run has no evidence to show, since its checks were switched off.")
         with files.atomic(Path(path)) as temporary:
-            temporary.write_text(page(self, output), encoding="utf-8", errors="replace")
+            temporary.write_text(page(self, Path(path).parent, output), encoding="utf-8", errors="replace")
 
     def save(
         self, path: str | Path, overwrite: bool = False, *, dtype: str | None = None, value_range: str | None = None

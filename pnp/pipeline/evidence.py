@@ -1,5 +1,6 @@
 """What the checks need from the slabs. Each task takes its share while it has the data, so nothing is read again."""
 
+import math
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,13 +12,13 @@ from operators.fbp import fbp
 from operators.linear import Operator
 from pnp.checks import halves, removal
 from pnp.pipeline.job import Job
-from pnp.pipeline.methods import backprojected
+from pnp.pipeline.methods import backprojected, fbp_memory
 from pnp.pipeline.report import Report
 from pnp.scan import Measurements
 from pnp.solvers import tuning
 from pnp.solvers.arrays import Large, blockwise, gathered
 from pnp.solvers.setup import density_of, least_squares
-from pnp.solvers.solve import Result, Settings, solve
+from pnp.solvers.solve import Result, Settings, solve, solver_memory
 from pnp.streaming.blocked import on_slices
 from pnp.streaming.denoising import denoise_slices
 from pnp.streaming.executor import Part
@@ -31,6 +32,13 @@ def probes(job: Job) -> list[int]:
     return sorted({job.slices[int(place * len(job.slices))] for place in PLACES}) if job.config.checks else []
 
 
+def checked_rows(job: Job) -> list[int]:
+    """Binned. Those level with the probes and, in a cone beam, the one nearest to the central plane."""
+    geometry = job.region.binned_geometry(range(len(job.region.rows)))
+    central = min(max(round(geometry.center_row), job.slices[0]), job.slices[-1])
+    return probes(job) and sorted({*probes(job), *[central] * (not geometry.planar)})
+
+
 def is_tiny(views: int, *lengths: int) -> bool:
     """Whether there is too little to measure anything."""
     return views < 8 or min(lengths) < 16
@@ -41,12 +49,12 @@ def shapes(job: Job) -> dict[str, tuple[int, ...]]:
     (depth, height, width), region = job.grid(job.slices).shape, job.region
     views, columns = region.geometry.views, len(region.columns) // region.binning[1]
     planes = {"xy": (2, height, width), "xz": (depth, 2, width), "yz": (depth, 2, height)} if probes(job) else {}
-    return planes | {f"row-{row}": (2, views, columns) for row in probes(job)}
+    return planes | {f"row-{row}": (2, views, columns) for row in checked_rows(job)}
 
 
 def rows(job: Job, measured: Measurements, held: range, own: range) -> dict[str, Part]:
     """Of those that are `held` in `measured` and are this task's `own`. Slice n is level with binned row n."""
-    wanted = [(row, row - held.start) for row in probes(job) if row in overlap(held, own)]
+    wanted = [(row, row - held.start) for row in checked_rows(job) if row in overlap(held, own)]
     return {f"row-{row}": Part(np.stack([measured.values[:, at], measured.weights[:, at]])) for row, at in wanted}
 
 
@@ -108,6 +116,10 @@ class Evidence:
         at, images = job.middle - near.start, volume[within(near, core)]
         area = halves.busiest(images[at])
         part, seen = on_slices(A.on(halves.part_of(A.grid, area)), _among(near, padded))
+        voxels, samples = math.prod(part.grid.shape), math.prod(part.geometry.shape)
+        needed = solver_memory(voxels, samples, job.prior) if job.prior else fbp_memory(voxels, samples, 0)
+        if needed > (job.disk_budget or needed):  # far from a large cone's central plane, many rows see the part
+            return
         loaded = partial(gathered, torch.clone)
         pairs = {"fbp_": halves.halves(part, partial(fbp, window=job.config.window), loaded(values[:, seen]))}
         if residual is not None:

@@ -3,9 +3,11 @@
 import base64
 import html
 import json
+import os
 import shlex
 from collections.abc import Iterable
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -21,10 +23,10 @@ WIDEST, TALLEST, DETAIL = 512, 384, 256  # pixels of a plane, of one seen from t
 TITLES = {"xy": "Slice", "xz": "From the side (x, z)", "yz": "From the side (y, z)"}
 
 
-def page(result: Any, output: str) -> str:
-    """`result` is a `Reconstruction`."""
+def page(result: Any, folder: Path, output: str) -> str:
+    """`result` is a `Reconstruction`, and `folder` the page's."""
     checked, (depth, height, width) = result.checked, result.grid.voxel_size
-    source = result.sources[0].name if result.sources else "scan.h5"
+    source = result.sources[0] if result.sources else folder / "scan.h5"
     slice_ = checked.planes["xy"]
     planes = [_plane(TITLES["xy"], slice_, height / width, WIDEST)]
     if max(slice_.shape) > WIDEST:
@@ -43,12 +45,12 @@ def page(result: Any, output: str) -> str:
     }
     kinds = ["failed" if each.failed else "warning" if each.warning else "passed" for each in result.verdict]
     texts = {
-        "source": source,
+        "source": source.name,
         "headline": headline(result.verdict).capitalize(),
         "state": "passed" if result.passed else "failed",
         "size": " x ".join(map(str, result.grid.shape))
         + f" voxels of {width:.4g} {result.length_unit}".replace("pixel", "pixels"),
-        "command": command(source, output, result.config),
+        "command": command(os.path.relpath(source, folder), output, result.config),
         "version": __version__,
     }
     return Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
@@ -57,6 +59,14 @@ def page(result: Any, output: str) -> str:
         notes=_items(("note", note[:1000]) for note in result.notes[:100]),
         data=json.dumps(data).replace("<", "\\u003c"),
     )
+
+
+def is_page(path: Path) -> bool:
+    """Whether a run wrote this file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'<meta name="generator" content="pnp-ct">' in file.read(200)
 
 
 def command(source: str, output: str, config: Config) -> str:

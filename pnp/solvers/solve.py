@@ -100,7 +100,7 @@ def solve(
 ) -> Result:
     """`checkpoint` may store what it is given before each iteration, and `resume` goes on from there.
 
-    The guides come from the data alone, so `start`, on the problem's grid, has no say in the answer.
+    The guides come from the data alone, so `start`, on the problem's grid, has no say in the prior.
     """
     if denoiser.domain != "image":
         raise ValueError(f"{type(denoiser).__name__} denoises projections, so it can't be a prior; use --pre.")

@@ -115,10 +115,7 @@ def test_the_noise_figures_are_those_of_two_draws():
     scans = [scan_of(np.arange(180.0), photons=3e3, seed=seed) for seed in (0, 1)]
     results = [pnp.reconstruct(each, pnp.Config(center=47.5, **UNFITTED)) for each in scans]
     figures = next(each.values for each in results[0].verdict if each.name == "resolution")
-    fbp, ours = (
-        1.4826 * np.median(abs(getattr(results[0], name) - getattr(results[1], name))) / 2**0.5
-        for name in ("fbp_slice", "volume")
-    )
+    fbp, ours = (np.std(getattr(results[0], n) - getattr(results[1], n)) / 2**0.5 for n in ("fbp_slice", "volume"))
     assert figures["fbp_noise"] == pytest.approx(fbp, rel=0.2) and 0.6 * ours < figures["noise"] < 2 * ours
     assert results[0].passed and figures["period"] <= figures["fbp_period"]
 
@@ -130,6 +127,32 @@ def test_the_ring_correlation_finds_where_the_signal_ends(period):
     signal = 5 * np.fft.ifft2(np.fft.fft2(random.standard_normal((96, 96))) * kept).real
     noise, found = halves.measured(signal + random.standard_normal((2, 96, 96)))
     assert noise == pytest.approx(0.5**0.5, rel=0.05) and found == pytest.approx(period, rel=0.25)
+
+
+def test_layers_in_a_cone_beam_are_not_taken_for_a_wrong_geometry():
+    scan = scan_of(FULL, "cone", [(0.03, (2, 1, z), (24, 22, 5)) for z in range(-60, 61, 13)], rows=9, columns=64)
+    assert not findings(scan)["fit"].warning and not findings(scan)["fit"].failed
+    off_plane = findings(scan, slices="6:8")["fit"]
+    assert off_plane.warning and not off_plane.failed
+
+
+def test_half_the_span_is_named_although_the_axis_was_fitted_to_it():
+    scan = replace(scan_of(FULL), angles=np.radians(HALF))
+    assert findings(scan, center=None)["fit"].values["span"] == pytest.approx(360)
+
+
+def test_repeated_angles_hide_no_fault():
+    assert findings(scan_of(np.repeat(HALF, 2)), center=52)["fit"].values["cause"] == "axis"
+
+
+def test_wide_voxels_are_not_taken_for_removed_structure_and_an_early_stop_is_noted():
+    assert not findings(scan_of(HALF), method="admm", voxel_size=1.7)["removal"].failed
+    assert findings(scan_of(HALF, columns=32), method="admm", iterations=1)["stopped"].warning
+
+
+def test_noise_alone_is_neither_truncation_nor_structure():
+    found = findings(scan_of(HALF, objects=[(0, *RODS[0][1:])]), post="tv")
+    assert not any(each.warning or each.failed for each in found.values())
 
 
 def test_a_blur_removes_structure_and_a_perfect_denoiser_none():

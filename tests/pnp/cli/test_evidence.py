@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import pnp
+from pnp.checks.fit import CAUSES
 from pnp.cli import main
 from pnp.files import volumes, write_scan
 from pnp.images.reading import read_stack
@@ -46,6 +47,17 @@ def test_without_checks_there_is_no_page_and_a_page_is_not_replaced_unasked(comm
     assert "--overwrite" in command("reconstruct scan.h5 --method fbp -o out.h5", status=1)
     assert "Verdict" not in command("reconstruct scan.h5 --method fbp -o out.h5 --no-checks")
     assert Path("out.html").read_text() == "mine"
+
+
+def test_a_run_without_checks_takes_away_the_page_of_the_volume_that_it_replaces(command):
+    command("reconstruct scan.h5 --method fbp -o out.h5")
+    command("reconstruct scan.h5 --method fbp -o out.h5 --no-checks --overwrite")
+    assert not Path("out.html").exists()
+
+
+def test_every_flag_that_a_verdict_suggests_exists(command):
+    flags = set(re.findall(r"--[a-z-]+", " ".join(CAUSES.values())))
+    assert flags <= set(re.findall(r"--[a-z-]+", command("reconstruct --help")))
 
 
 def test_a_batch_remembers_a_doubtful_scan(command):

@@ -20,7 +20,7 @@ SECTORS = 36
 PROOF = 0.9  # the share of the views' disagreement about the mass that the curve must explain
 SHAPED = 0.004  # how much a bend must change the mass from view to view; a round object proves nothing
 LEVEL_BAND = 0.02  # radians from the source's plane, beyond which a cone's rows don't keep their mass
-NOISY = 2.5  # times the median slope; noise is seldom steeper
+NOISY = 2.5  # times its median slope; noise is seldom steeper
 WIDTH = 256  # of the slice that is flattened
 EDGE = 0.012  # of the material's value, for each voxel; a steeper change parts two materials
 
@@ -91,14 +91,14 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
         return None
     level, gains = np.median(images[0, material]), images[:, material].mean(1) / images[0, material].mean()
     # A step's slope falls with the blur, and the noise's with its square. Blur until the faintest edge stands out.
-    noise = np.hypot(*np.gradient(images[0] - ndimage.gaussian_filter(images[0], 2)))[seen]
-    blur = float(np.clip(2 * NOISY * np.quantile(noise, 0.3) / (EDGE * level), 1, max(size / 50, 1)))
+    noise = NOISY * _noise_slope(binned[:, :1], small)
+    blur = float(np.clip(noise / (EDGE * level), 1, max(size / 50, 1)))
     images = ndimage.gaussian_filter(images, np.sqrt(blur**2 - 1), axes=(1, 2))
     images[1:] -= gains[1:, None, None] * images[0]  # so a bend changes the shape, and not the level
     mix = np.zeros(len(BENDS))
     for _ in range(4):  # the cupping itself hides some of the rim at first
         steepness = np.hypot(*np.gradient(images[0] + np.tensordot(mix, images[1:], 1)))
-        edges = steepness > max(EDGE * level / blur, NOISY * np.median(steepness[material]))
+        edges = steepness > max(EDGE * level / blur**0.5, noise / blur**2)
         labels, count = ndimage.label(seen & ~ndimage.binary_dilation(edges))
         if not count:
             return None
@@ -108,6 +108,14 @@ def flattest(terms: Floats, geometry: CircularGeometry) -> Doubles | None:
         )
     linear = 1 - mix @ gains[1:]
     return mix / linear if linear > 0 else None
+
+
+def _noise_slope(lines: Floats, geometry: CircularGeometry) -> float:
+    """The median slope that their noise alone gives a slice that is blurred by a voxel."""
+    bumps = np.diff(lines, 2, axis=0)[lines[1:-1] >= 0.3 * lines[1:-1].max()]
+    noise = np.random.default_rng(0).normal(0, 0.6 * np.median(np.abs(bumps)), lines.shape).astype(np.float32)
+    image = ndimage.gaussian_filter(slices(noise, geometry, lines.shape[2] // 2)[0], 1)
+    return float(np.median(np.hypot(*np.gradient(image))))
 
 
 def _shares(changes: Doubles) -> tuple[Doubles, float]:

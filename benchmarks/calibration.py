@@ -105,7 +105,9 @@ def rings(count: int = 8) -> None:
             left = [size(geometry, prepare(faulty, each).values - prepare(sound, each).values) for each in configs]
             shares.append(np.divide(left[1:], left[0]))
         (narrow, both), worst = np.mean(shares, 0), np.max(shares, 0)[1]
-        print(f"{beam}, {span} degrees: {narrow:.0%} left by the narrow filter, {both:.0%} by both, at most {worst:.0%}")
+        print(
+            f"{beam}, {span} degrees: {narrow:.0%} left by the narrow filter, {both:.0%} by both, at most {worst:.0%}"
+        )
 
 
 def speed() -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.acquisition.views import transmission
@@ -56,7 +57,7 @@ def with_translations_placed(scan: Scan) -> Scan:
     return replace(scan, shifts=shifts if shifts.any() else None, translations=None, notes=(*scan.notes, *notes))
 
 
-def _frames(scan: Scan, firsts: Doubles, seconds: Doubles, step: float) -> tuple[Doubles, Doubles]:
+def _frames(scan: Scan, firsts: NDArray[np.intp], seconds: NDArray[np.intp], step: float) -> tuple[Doubles, Doubles]:
     """(2, pair, row, column), blurred over the object's own motion, and how many pixels each stands for."""
     rows, columns = scan.projections.shape[-2:]
     binning = np.array([-(-columns // MOST[1])] * 2)

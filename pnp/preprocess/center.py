@@ -57,11 +57,13 @@ def find_center(
 
     if np.ptp(angles) < BRIDGED and found and found.error > 1:
         found = None
+    matched = found
     found = _surer(found, centroid_center(Sinogram.of(lines, geometry, differential)))
     if not found or found.error > MAX_ERROR:
         sharpest = sharpest_center(np.cumsum(lines, 1) if differential else lines, geometry, found)
-        # Far from the middle, few columns overlap, and a loose match may be chance unless the slice bears it out.
-        doubted = found and found.error > 2 * MAX_ERROR and abs(found.center / columns - 0.5) > ASIDE
+        # A very loose match may be chance, the more so far from the middle. Then only the slice counts.
+        aside = matched and abs(matched.center / columns - 0.5) > ASIDE
+        doubted = matched and found is matched and matched.error > (2 if aside else 4) * MAX_ERROR
         found = sharpest if doubted else _surer(found, sharpest)
     assert found is not None
     off, lost = abs(geometry.center - found.center), found.error > LOOSEST * columns
@@ -150,8 +152,9 @@ def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: floa
         best = trials[-1]
         if not trials[0].clear and full_circle(sinogram.angles):
             # A narrow overlap has no room for that blur. But near the axis things move slowly, so views can be pooled.
-            narrow = trial(1.5, len(first) / 50)
-            best = narrow if narrow.score > best.score and abs(narrow.peak - best.peak) > 4 * best.blur else best
+            narrow = max((trial(1.5, len(first) / part) for part in (50, 20)), key=lambda each: each.score)
+            elsewhere = abs(narrow.peak - best.peak) > 4 * best.blur
+            best = narrow if narrow.score > best.score and (elsewhere or best.match[best.peak] < least) else best
         match, peak, blur = best.match, best.peak, best.blur
         if match[peak] < least:
             return None

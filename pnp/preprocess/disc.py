@@ -38,7 +38,8 @@ def fit_disc(lines: Floats, geometry: CircularGeometry) -> Disc | None:
         equations.append(np.c_[np.cos(angle), np.sin(angle), np.full(len(lines), side), distance])
     *basis, distances = np.concatenate(equations).T
     fitted = np.linalg.lstsq(np.transpose(basis), distances)[0]
-    return Disc(*fitted.tolist(), float(np.quantile(np.abs(distances - fitted @ basis), 0.99)))
+    x, y, radius = fitted.tolist()
+    return Disc(x, y, radius, float(np.quantile(np.abs(distances - fitted @ basis), 0.99)))
 
 
 def fit_material(lines: Floats, geometry: CircularGeometry, disc: Disc, bend: Doubles | None) -> tuple[float, float]:
@@ -46,7 +47,7 @@ def fit_material(lines: Floats, geometry: CircularGeometry, disc: Disc, bend: Do
 
     `bend` is what a curve may add to each of the `lines`. Holes only lower a ray, so the highest ones are solid.
     """
-    angle, distance = _rays(geometry, np.arange(lines.shape[1]))
+    angle, distance = _rays(geometry, np.arange(float(lines.shape[1])))
     apart = np.abs(distance - disc.x * np.cos(angle) - disc.y * np.sin(angle))
     lengths = np.sqrt(np.maximum(1 - (apart / disc.radius) ** 2, 0))
     some = np.flatnonzero(lengths > RIM[0])

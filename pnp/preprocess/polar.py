@@ -135,7 +135,7 @@ def _harmonics(polar: Floats) -> tuple[Floats, Floats]:
     steep |= (steep.mean(1, keepdims=True) > ROUND) & (np.abs(blurred) > FAINT * usual[:, None])
     kept = ~ndimage.maximum_filter1d(steep, 5)
     angles = 2 * np.pi * np.arange(polar.shape[1]) / polar.shape[1]
-    waves = np.float32([angles**0, np.cos(angles), np.sin(angles), np.cos(2 * angles), np.sin(2 * angles)])
+    waves = np.array([angles**0, np.cos(angles), np.sin(angles), np.cos(2 * angles), np.sin(2 * angles)], np.float32)
     covered = np.maximum(waves**2 @ kept.astype(np.float32), SEEN * np.sum(waves**2, 1, keepdims=True))
     harmonics = np.stack([waves @ (each * kept) / covered for each in (slopes, blurred)]).swapaxes(1, 2)
     return harmonics, HIDDEN * usual * np.maximum(1 - kept.mean(1, np.float32) / SEEN, 0)
@@ -164,5 +164,5 @@ def _local(power: Doubles, reach: float) -> Doubles:
     return np.maximum(_band(power, np.exp(-((reach * frequency) ** 2) / 2), 1), 0)
 
 
-def _sampled(profiles: Doubles, places: Doubles) -> Doubles:
+def _sampled(profiles: Doubles | Floats, places: Doubles) -> Doubles:
     return np.stack([ndimage.map_coordinates(each, [places], mode="nearest") for each in profiles])

@@ -139,9 +139,11 @@ class Preprocessor:
 
     @property
     def calibration_memory(self) -> int:
-        """The peak of `calibrate`, in bytes."""
+        """The peak of `calibrate`, in bytes: the band, the trial slices for the axis or the rings, or a step's."""
         band = self.unfiltered.memory(-(-BAND // self.region.binning[0]))
-        return max(band, *(step.calibration_memory for step in self.steps))
+        columns = len(self.region.columns)
+        trials = 4 * BAND * self.region.samples + max(420 * min(columns, 512) ** 2, 130 * min(columns, 1024) ** 2)
+        return max(band, trials, *(step.calibration_memory for step in self.steps))
 
     @property
     def region(self) -> Region:

@@ -37,7 +37,7 @@ def coarse(lines: NDArray[Any], geometry: CircularGeometry, width: int) -> tuple
         pixel_size=(geometry.pixel_size[0], geometry.pixel_size[1] * wide),
         center=(geometry.center - (wide - 1) / 2) / wide,
     )
-    return (np.add.reduceat(binned, groups).T / sizes.astype(np.float32)).T, geometry
+    return (np.add.reduceat(binned, groups).T / sizes).T.astype(np.float32), geometry
 
 
 def slices(values: Floats, geometry: CircularGeometry, size: int) -> Floats:

@@ -61,7 +61,7 @@ def fit_tilt(this: Preprocessor, values: Floats) -> Calibration:
             return start
         heights, centers, errors = np.array(found).T
         (slope, center), covariance = np.polyfit(heights, centers, 1, w=1 / errors, cov="unscaled")
-        scatter = np.linalg.norm((center + slope * heights - centers) / errors)
+        scatter = float(np.linalg.norm((center + slope * heights - centers) / errors))
         error, reach = math.sqrt(covariance[0, 0]) * max(scatter, 1), np.abs(heights).max()
         if not number and abs(slope) < max(SIGMAS * error, HARMLESS / reach):
             return start

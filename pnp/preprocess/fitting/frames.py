@@ -7,7 +7,7 @@ from scipy import ndimage
 from pnp.findings import Finding
 from pnp.preprocess.calibration import Calibration
 from pnp.preprocess.preprocessor import Preprocessor
-from pnp.preprocess.references import plausible
+from pnp.preprocess.references import across_columns, plausible
 from pnp.preprocess.repair import filled
 from pnp.preprocess.steps.flat_field import FlatField
 from pnp_runtime.arrays import Doubles, Floats
@@ -58,13 +58,13 @@ def bright_lines(transmission: Floats, order: NDArray[np.intp]) -> tuple[tuple[i
     bumps = logs[..., 1:-1] - np.maximum(logs[..., :-2], logs[..., 2:])
     bumps = np.pad(np.quantile(bumps, 0.25, axis=1, method="lower"), ((0, 0), (1, 1)))
     mean, found = logs.mean(1, dtype=np.float64), []
-    marked = bumps > LINE_CONTRAST
-    for column in np.flatnonzero(marked.any(0)):
+    marked, ridges = bumps > LINE_CONTRAST, mean - across_columns(mean, 9)
+    for column in np.flatnonzero(marked.any(0)).tolist():
         for (run,) in ndimage.find_objects(ndimage.label(marked[:, column])[0]):
             ends = [(run.start, run.start - 1), (run.stop - 1, run.stop)]
             ends = [(view, beside) for view, beside in ends if 0 <= beside < len(order)]
             near = slice(max(column - 2, 0), column + 3)
-            sudden = all(bumps[beside, near].max() < bumps[view, column] / 3 for view, beside in ends)
+            sudden = all(ridges[beside, near].max() < ridges[view, column] / 3 for view, beside in ends)
             if ends and sudden and all(_is_line(mean[view] - mean[beside], column) for view, beside in ends):
                 found += [(int(view), int(column)) for view in order[run]]
     return tuple(sorted(found))

@@ -34,7 +34,7 @@ def fit_hardening(this: Preprocessor, values: Floats) -> Calibration:
     if min(lines.shape) >= 32 and in_air(lines) and np.ptp(around_circle(geometry.angles)[1]) >= ARC:
         top = float(np.quantile(lines, 0.999))
         powers = np.stack([lines / top, *(np.mean((values.clip(0) / top) ** each, 1) for each in (2, 3))], 1)
-        terms = np.float32([[1, 0, 0], *BENDS]) @ powers
+        terms = np.array([[1, 0, 0], *BENDS], np.float32) @ powers
         height = np.abs(geometry.row_positions()[calibration.band]).min()
         if not isinstance(geometry, ConeBeam) or height < LEVEL_BAND * geometry.source_to_detector:
             shares, wording = most_consistent(terms, geometry), "The views agree on the object's mass only if"

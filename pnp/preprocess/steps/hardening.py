@@ -23,12 +23,10 @@ class Hardening(Step):
 
     def apply(self, slab: Slab) -> None:
         curve, values, weights = Polynomial([0, *self.calibration.hardening]), slab["values"], slab["weights"]
-        bends = curve.deriv(2)
-        ends = [float(each.real) for each in bends.roots() if not each.imag and each.real > 0 and bends(0) > 0]
-        end, (terms, slopes) = (
-            min(ends, default=np.inf),
-            (np.float32(each.coef[::-1]) for each in (curve, curve.deriv())),
-        )
+        bends = curve.deriv(2).trim()
+        roots = bends.roots().astype(complex) if bends.coef[0] > 0 else ()
+        end = min((float(each.real) for each in roots if not each.imag and each.real > 0), default=np.inf)
+        terms, slopes = (each.coef[::-1].astype(np.float32) for each in (curve, curve.deriv()))
 
         def task(view: int) -> None:
             within = np.clip(values[view], 0, end)

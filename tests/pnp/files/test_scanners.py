@@ -88,7 +88,8 @@ def test_shifted_zeiss_views_take_flats_and_darks_from_other_files(save, tmp_pat
     shifts = {f"Alignment__{axis}_Shifts": np.float32([0, 2, -1]) for axis in "XY"}
     path, _ = save("zeiss", counts=(flat // 4 + dark).repeat(3, 0), **shifts)
     scan = pnp.read_scan(path, flats=tmp_path / "ref.xrm", darks=tmp_path / "dark.npy")
-    np.testing.assert_allclose((scan.projections[:] - scan.darks) / (scan.flats - scan.darks), 0.25, rtol=1e-5)
+    np.testing.assert_allclose((scan.projections[:] - dark) / (scan.flats[:] - scan.darks[:]), 0.25, rtol=1e-5)
+    np.testing.assert_array_equal(scan.shifts, [[0, 0], [-2, -2], [1, 1]])
 
 
 @pytest.mark.parametrize(

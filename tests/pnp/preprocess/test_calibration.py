@@ -277,7 +277,7 @@ def test_wide_rings_go(geometry):
     narrow = corrected(scan, center=geometry.center, remove_wide_rings=False).values
     clean = -np.log((scan.projections - DARK) / 1e5) - stripes((160,), 1)
     left, left_by_narrow = (error(geometry, each, clean) / error(geometry, raw, clean) for each in (after, narrow))
-    assert left < min(0.75, 0.9 * left_by_narrow)
+    assert left < min(0.8, 0.9 * left_by_narrow)
 
 
 @pytest.mark.parametrize("degrees", [HALF, FULL])

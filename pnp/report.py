@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from denoisers.noise import estimate_noise
@@ -12,6 +13,7 @@ from pnp.config import Config
 from pnp.devices import choose_device
 from pnp.pipeline import Reconstruction, costs, reconstruct
 from pnp.pipeline.job import Job
+from pnp.preprocess.focus import sharpness
 from pnp.preprocess.region import detector_region
 from pnp.scan import Scan
 from pnp.streaming import memory
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SWEEP = 3  # panels on each side of the picture
+ZOOM = 320  # voxels on each side of a panel
 TRIAL_SLICES = 8
 TRIAL_WIDTH = 192  # the solver is timed on a slab binned to this; its work grows with the number of voxels
 
@@ -90,15 +93,30 @@ def center_sweep(scan: Scan, config: Config, step: float) -> "Figure":
     from pnp.figures import slices_figure
 
     try:
-        center = preview(scan, config).center
+        first = preview(scan, config)
+        center, config = first.center, config.model_copy(update={"tilt": first.fitted["tilt"]})
     except ValueError:  # not finding the axis is the reason to sweep; any other fault comes again below
         center = detector_region(scan, config).center
     centers = round(2 * center) / 2 + step * (np.arange(SWEEP**2) - SWEEP**2 // 2)
     centers = np.unique(centers.clip(0, scan.projections.shape[-1] - 1))
     results = [preview(scan, config.model_copy(update={"center": float(each)})) for each in centers]
-    panels = [(f"--center {result.center:g}", result.fbp_slice) for result in results]
+    images = _zoomed(np.array([result.fbp_slice for result in results]))
+    panels = [
+        (f"--center {at:g}: sharpness {sharpness(each):.3f}", each) for at, each in zip(centers, images, strict=True)
+    ]
     rows = [dict(panels[start : start + SWEEP]) for start in range(0, len(panels), SWEEP)]
     return slices_figure(rows, [results[0].units] * len(rows))
+
+
+def _zoomed(images: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The square of the (panel, y, x) images in which they differ most, within the field of view."""
+    if (size := min(images.shape[1:])) <= ZOOM:
+        return images
+    change = ndimage.uniform_filter(ndimage.gaussian_filter(images, 1.5, axes=(1, 2)).var(0), ZOOM, mode="constant")
+    y, x = (np.arange(count) - count / 2 for count in change.shape)
+    change[np.hypot(y[:, None], x) > (size - ZOOM) / 2] = -1
+    top, left = (max(at - ZOOM // 2, 0) for at in np.unravel_index(change.argmax(), change.shape))
+    return images[:, top : top + ZOOM, left : left + ZOOM]
 
 
 def _middle(scan: Scan, config: Config, count: int) -> Config:

@@ -153,8 +153,9 @@ def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: floa
         if not trials[0].clear and full_circle(sinogram.angles):
             # A narrow overlap has no room for that blur. But near the axis things move slowly, so views can be pooled.
             narrow = max((trial(1.5, len(first) / part) for part in (50, 20)), key=lambda each: each.score)
-            elsewhere = abs(narrow.peak - best.peak) > 4 * best.blur
-            best = narrow if narrow.score > best.score and (elsewhere or best.match[best.peak] < least) else best
+            cramped = not best.match[max(best.peak - 1, 0) : best.peak + 2].all() or best.match[best.peak] < least
+            if narrow.score > best.score and (cramped or abs(narrow.peak - best.peak) > 4 * best.blur):
+                best = narrow
         match, peak, blur = best.match, best.peak, best.blur
         if match[peak] < least:
             return None

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import fft, ndimage
 
 from operators.geometry import CircularGeometry
 from pnp.preprocess.sinograms import coarse, slices
@@ -51,8 +51,9 @@ def sharpest_center(lines: Floats, geometry: CircularGeometry, rough: Estimate |
     return best
 
 
-def sharpness(edges: NDArray[Any]) -> float:
-    """Of an image of edges: 1.25 for noise, and more the fewer pixels they are gathered in."""
+def sharpness(image: NDArray[Any]) -> float:
+    """Of a slice: 1.25 for noise, and more the fewer pixels its edges are gathered in."""
+    edges = ndimage.gaussian_laplace(image, BLUR)
     return float(_score(np.array([np.mean(edges**2), np.mean(np.abs(edges)), 1])))
 
 

@@ -53,7 +53,7 @@ def with_translations_placed(scan: Scan) -> Scan:
         way = [*WAYS][best[number]]
         ending = "; that was undone." if best[number] else ", so it was ignored."
         notes.append(f"A recorded translation of {np.ptp(track):.3g} pixels moves the image {way}{ending}")
-    shifts = tracks.T @ ways[[*best]]
+    shifts = tracks.T @ ways[[*best]] + (0 if scan.shifts is None else scan.shifts)
     return replace(scan, shifts=shifts if shifts.any() else None, translations=None, notes=(*scan.notes, *notes))
 
 

@@ -33,6 +33,7 @@ _OWN_UNITS = {
     "center_row": "pixel",
     "tilt": "degrees",
     "shifts": "pixel",
+    "translations": "pixel",
     "propagation_distance": "mm",
     "flat_positions": "view",
     "step_phases": "rad",

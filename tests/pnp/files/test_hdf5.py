@@ -139,7 +139,11 @@ def test_a_written_scan_keeps_every_field(tmp_path, steps):
         source_to_detector=150,
         center=2.25,
         center_row=0.0,
+        tilt=-0.3,
+        shifts=rng.random((6, 2)),
+        translations=rng.random((6, 1)),
         energy=46,
+        propagation_distance=30,
         step_phases=rng.random((6, *steps)),
         sensitivity=-0.004,
         notes=("One.", "Two."),
@@ -147,7 +151,7 @@ def test_a_written_scan_keeps_every_field(tmp_path, steps):
     write_scan(tmp_path / "scan.h5", scan)
     read = pnp.read_scan(tmp_path / "scan.h5")
     assert read.notes == scan.notes
-    for field in dataclasses.fields(scan)[:13]:
+    for field in dataclasses.fields(scan)[:17]:
         np.testing.assert_allclose(np.asarray(getattr(read, field.name)), getattr(scan, field.name), strict=True)
 
 

@@ -22,6 +22,7 @@ CLEAR_MATCH = 0.8
 MAX_ERROR = 0.3  # columns, one standard deviation; a looser match is checked on the slice
 LOOSEST = 0.02  # of the width; a scan that leaves the axis looser shows none
 ASIDE = 0.2  # of the width
+UNEVEN = 0.12  # of the mean view's range
 BRIDGED = np.deg2rad(150)  # the least span whose seam says anything
 SHORT = np.deg2rad(100)  # on a shorter span, a wrong axis moves the slice, and blurs it by only a tenth as much
 
@@ -139,10 +140,23 @@ def _trial(
     return _Trial(match, peak, scores[peak], clear, blur, pooled)
 
 
+def _as_thick(profile: NDArray[Any]) -> NDArray[np.bool_]:
+    """For an axis at each half column, whether a full turn's mean is about as thick on both sides of it.
+
+    The slopes in a narrow overlap can match by chance, as where the outline swings in and out of view.
+    """
+    smooth, columns = ndimage.median_filter(profile.astype(np.float64), 5), len(profile)
+    shares, ones = overlap(columns), np.ones(columns)
+    squares = 2 * (np.convolve(smooth**2, ones) - np.convolve(smooth, smooth)) / (shares * columns)
+    return (shares > 0.5) | (squares < (UNEVEN * np.ptp(smooth)) ** 2)
+
+
 def _from_opposites(sinogram: Sinogram, center: float, reach: float, least: float) -> Estimate | None:
     """The best mirror line within `reach` columns of `center`, if it matches as well as `least`."""
     columns = sinogram.samples.shape[1]
     allowed = np.abs(np.arange(2 * columns - 1) / 2 - center) < reach
+    if full_circle(sinogram.angles) and not sinogram.differential:
+        allowed &= _as_thick(sinogram.samples.mean(0))
     for _ in range(4):  # a fan's rebinning depends a little on the centre
         first, second, here, there = sinogram.opposites(center)
         trial = partial(_trial, first, second, here, there, allowed, sinogram.differential)

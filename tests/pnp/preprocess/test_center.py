@@ -133,6 +133,16 @@ def test_an_overlap_of_a_few_columns_is_enough(center):
     assert abs(miss(geometry, noisy(line_integrals(geometry, [rod(0.004, 2, -2, 170), *grains]), 10000, rng))) < 0.5
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outline_that_swings_at_the_far_edge_is_no_axis(seed):
+    rng, geometry = np.random.default_rng(seed), geometry_of("parallel", np.arange(360.0), 183.4)
+    values = noisy(line_integrals(geometry, [rod(0.004, *rng.uniform(1, 3, 2), 168)]), 10000, rng)
+    try:
+        assert abs(miss(geometry, values)) < 3
+    except ValueError as error:
+        assert "--center" in str(error)
+
+
 @pytest.mark.parametrize("degrees", [HALF, FULL])
 @pytest.mark.parametrize("seed", range(4))
 def test_noise_alone_is_refused(degrees, seed):

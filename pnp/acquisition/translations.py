@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from pnp.acquisition.views import transmission
@@ -52,11 +53,11 @@ def with_translations_placed(scan: Scan) -> Scan:
         way = [*WAYS][best[number]]
         ending = "; that was undone." if best[number] else ", so it was ignored."
         notes.append(f"A recorded translation of {np.ptp(track):.3g} pixels moves the image {way}{ending}")
-    shifts = tracks.T @ ways[[*best]]
+    shifts = tracks.T @ ways[[*best]] + (0 if scan.shifts is None else scan.shifts)
     return replace(scan, shifts=shifts if shifts.any() else None, translations=None, notes=(*scan.notes, *notes))
 
 
-def _frames(scan: Scan, firsts: Doubles, seconds: Doubles, step: float) -> tuple[Doubles, Doubles]:
+def _frames(scan: Scan, firsts: NDArray[np.intp], seconds: NDArray[np.intp], step: float) -> tuple[Doubles, Doubles]:
     """(2, pair, row, column), blurred over the object's own motion, and how many pixels each stands for."""
     rows, columns = scan.projections.shape[-2:]
     binning = np.array([-(-columns // MOST[1])] * 2)

@@ -32,7 +32,7 @@ class CalibrationOptions(Options):
     remove_wide_rings: bool = True
     """With remove_rings, also find rings of any width in each row's slice. That takes about as long as FBP."""
 
-    beam_hardening: Literal["auto", "off"] | Curve | None = Field(default=None, title="auto|off|C1,C2,...")
+    beam_hardening: Literal["auto", "off"] | Curve | None = Field(default=None, title="auto|off|C1,C2,C3")
     """By default it is corrected where the views prove it; auto also takes each material to be uniform. Numbers
     give the curve C1 y + C2 y^2 + ... of a line integral y."""
 

@@ -40,7 +40,7 @@ class Trial:
     sigmas: list[float]  # of each observer, on FBP's noise
 
     def slices(self, **settings: object) -> list[np.ndarray]:
-        config = pnp.Config(center=(self.scans[0].projections.shape[-1] - 1) / 2, size=SIZE, **settings)
+        config = pnp.Config(center=(self.scans[0].projections.shape[-1] - 1) / 2, size=SIZE, checks=False, **settings)
         return [(volume := pnp.reconstruct(scan, config).volume)[len(volume) // 2] for scan in self.scans]
 
 
@@ -165,7 +165,7 @@ def lesions(seeds: range = range(100, 112)) -> None:
             y, x = np.indices(cores.shape)
             places = ndimage.center_of_mass(cores > 0, cores, range(1, count + 1))
             weights = [observer(np.hypot(y - a, x - b), 1.5 / settings.voxel_size, 0.5, 2.5) for a, b in places]
-            configs = [pnp.Config(**each) for each in ({"method": "fbp"}, HANN, {})]
+            configs = [pnp.Config(checks=False, **each) for each in ({"method": "fbp"}, HANN, {})]
             slices = np.array([[pnp.reconstruct(each.scan, config).volume[0] for each in both] for config in configs])
             scores.append(np.tensordot(slices, np.array(weights), ((2, 3), (1, 2))))
         areas = [stats.mannwhitneyu(there, absent)[0] / there.size**2 for absent, there in np.concatenate(scores, 2)]
@@ -202,7 +202,7 @@ def walnut() -> None:
 
     def of(views: np.ndarray, **settings: object) -> np.ndarray:
         scan = replace(whole, projections=whole.projections[:240][views], angles=whole.angles[:240][views])
-        return pnp.reconstruct(scan, pnp.Config(binning=2, **WALNUT, **settings)).volume
+        return pnp.reconstruct(scan, pnp.Config(binning=2, checks=False, **WALNUT, **settings)).volume
 
     reference = of(~few, method="fbp")
     row("FDK", "slice by slice", "default")

@@ -143,7 +143,7 @@ def priors() -> None:
     for name in DENOISERS:
         cells = []
         for options in ({"pre": name}, {"post": name}, *({"method": m, "denoiser": name} for m in ("admm", "pgd"))):
-            config, scores = pnp.Config(**{"method": "fbp", "center": (SIZE - 1) / 2} | options), []
+            config, scores = pnp.Config(**{"method": "fbp", "center": (SIZE - 1) / 2, "checks": False} | options), []
 
             def run(config: pnp.Config = config, scores: list = scores) -> None:
                 for each in cases:

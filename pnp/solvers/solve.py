@@ -113,7 +113,7 @@ def solve(
         evidence = problem.evidence(stage.guide)
         improving = needs_guide(stage, misfit := evidence.misfit)
         last = not improving.any()
-        strength = kind.strength * settings.strength if last else 1.0
+        strength = kind.strength * settings.strength * (tuning.LAST_GUIDED if guided else 1) if last else 1.0
         prior = fixed_prior(denoiser, evidence, stage.number == 0, strength, settings.box)
         if last:  # the proof needs a uniform penalty
             prior = replace(prior, broad_stiffness=1.0)

@@ -22,6 +22,7 @@ AIR_PULL = 0.5  # the share of a value that the prior takes off where a sparse o
 # Each further stage lets the guide's own noise vouch for itself once more, so they end as soon as that happens.
 MOST_GUIDES = 4
 IMPROVED = 0.8  # of the last stage's misfit
+LAST_GUIDED = 0.85  # of its strength in the last stage. It costs 0.1 dB, and a faint lesion then keeps over half
 GUIDE_ITERATIONS = 20  # at most, in a stage that only makes a guide
 SIGMA_ITERATIONS = 4  # the same, if the denoiser takes no guide and the stage only measures sigma
 GUIDE_CLOSE, CLOSE = 0.06, 0.02  # in sigmas: the residual at which a stage ends

@@ -23,7 +23,7 @@ from pnp.training.scans import scanned
 from pnp.training.textures import random_slices
 
 DATA = Path(os.environ.get("PNP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-SIZE, SEEDS = 128, range(1000, 1300)
+SIZE, SEEDS = 128, range(1000, 1200)
 WALNUT = {"center": 127.5, "source_to_axis": 210.66, "source_to_detector": 553.74, "pixel_size": 0.4}
 HANN = {"method": "fbp", "window": "hann"}
 

@@ -20,6 +20,7 @@ from skimage import color, data
 from timing import best_time
 
 import pnp
+from denoisers.insidenet.context import FACTS
 from pnp.metrics import psnr
 
 Part = StrEnum("Part", "speed tables lesions general stretch blind bm3d")
@@ -77,7 +78,7 @@ def stretch() -> None:
 def _as_prior(network: pnp.Denoiser, guide: torch.Tensor, level: float) -> Callable[[torch.Tensor], torch.Tensor]:
     """What a solver applies to each image in one iteration, once this guide of one slice has fixed it."""
     prior, sigma = network.as_prior(), torch.full((1, 1, 1), float(level))
-    fixed = prior.features(guide, *sigma * torch.randn(2, *guide.shape), sigma, torch.zeros(1, 1, 3), False)
+    fixed = prior.features(guide, *sigma * torch.randn(2, *guide.shape), sigma, torch.zeros(1, 1, FACTS), False)
     denoise = prior.denoiser(1.0, False)
     return lambda images: torch.cat([denoise(image[None], sigma, guide, *fixed) for image in images])
 

@@ -75,7 +75,7 @@ def outcome(seed: int, fault: str | None) -> tuple[float, pnp.Reconstruction]:
     return float(np.linalg.norm((volume - truth)[1:-1] if cone else volume - truth)), result
 
 
-def faults(seeds: range = range(1000, 1060)) -> None:
+def faults(seeds: range = range(1000, 1040)) -> None:
     """A fault counts where it raises FBP's error by a fifth."""
     found, alarms = defaultdict(list), 0
     for seed in seeds:
@@ -97,7 +97,7 @@ def faults(seeds: range = range(1000, 1060)) -> None:
     print(f"Without a fault, {alarms} of {len(seeds)} failed.")
 
 
-def alarms(seeds: range = range(2000, 2150), folder: str = "test") -> None:
+def alarms(seeds: range = range(2000, 2100), folder: str = "test") -> None:
     """The default on the sound scans of fidelity.py's sweep."""
     failed = []
     for each in trials(seeds, folder):

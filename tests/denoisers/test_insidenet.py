@@ -4,6 +4,7 @@ import torch
 
 import pnp
 from denoisers.insidenet import layers, patches
+from denoisers.insidenet.context import FACTS
 from denoisers.insidenet.inspection import progression
 from denoisers.insidenet.layers import Level, removed
 from denoisers.insidenet.model import GatedINSIDEnet, NonexpansiveINSIDEnet
@@ -32,7 +33,7 @@ def as_prior(network, guide, sigma, coupled=True):
     """The map of a volume, for this guide and some noise."""
     prior, random = network.as_prior(), torch.Generator().manual_seed(1)
     gradient, noise = sigma * torch.randn(2, *guide.shape, generator=random).to(guide.device)
-    features = prior.features(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], 3), coupled)
+    features = prior.features(guide, gradient, noise, sigma, sigma.expand(*sigma.shape[:-1], FACTS), coupled)
     denoise = prior.denoiser(1.0, coupled)
     return lambda volume: denoise(volume, sigma, guide, *features)
 
@@ -86,7 +87,7 @@ def test_the_prior_reaches_only_adjacent_slices_whatever_its_chunks(coupled, mon
     image, *evidence = torch.randn(4, 2, 6, 37, 18)
 
     def denoised(part):
-        features = prior.features(*(each[part] for each in (*evidence, sigma, sigma.expand(2, 6, 1, 3))), coupled)
+        features = prior.features(*(each[part] for each in (*evidence, sigma, sigma.expand(2, 6, 1, FACTS))), coupled)
         return prior.denoiser(1.0, coupled)(image[part], sigma[part], evidence[0][part], *features)
 
     whole = denoised(np.s_[:])

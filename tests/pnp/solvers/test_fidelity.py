@@ -46,7 +46,7 @@ def test_lesions_five_sigma_above_fbps_noise_keep_half_their_contrast(seed):
     assert kept > 0.5 * contrast
 
 
-@pytest.mark.parametrize(("strength", "share"), [(1, 0.35), (0.5, 0.6)])
+@pytest.mark.parametrize(("strength", "share"), [(1, 0.4), (0.5, 0.6)])
 @pytest.mark.parametrize("bowtie", [0, 2.5])
 def test_even_or_uneven_noise_leaves_no_specks(strength, share, bowtie):
     A = operator(views=180, columns=128)

@@ -38,18 +38,18 @@ def test_the_phase_keeps_its_level_on_voxels_wider_than_the_pixels(solver, voxel
     assert volume[shapes.radii(A.grid, shapes.DISC[0]) < 0.8].mean() == pytest.approx(0.02, rel=0.01)
 
 
-def test_admm_beats_fbp_and_is_there_after_three_iterations():
+def test_admm_beats_fbp_and_is_there_after_twelve_applications():
     A = operator(views=180, columns=128)
     y, weights, truth = low_dose(A)
-    scores = []
+    scores = {}
     result = pnp.admm(
         A, y, "insidenet", weights, tolerance=1e-5, iterations=500,
-        callback=lambda now: scores.append(pnp.metrics.psnr(now.volume, truth)),
+        callback=lambda now: scores.update({now.history[-1].applications: pnp.metrics.psnr(now.volume, truth)}),
     )  # fmt: skip
     final = pnp.metrics.psnr(result.fixed_point, truth)
     assert result.converged and result.assured and result.history[-1].residual <= 1e-5
     assert final > pnp.metrics.psnr(pnp.fbp(A, y), truth) + 5
-    assert abs(scores[2] - final) < 0.1
+    assert abs(scores[12] - final) < 0.1
 
 
 @pytest.mark.parametrize(("name", "kind"), [("admm", ADMM), ("pgd", PGD)])

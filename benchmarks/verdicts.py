@@ -122,7 +122,10 @@ def cost() -> None:
                 if checks:
                     result.save_page(page, overwrite=True)
 
-            times = [best_time(lambda each=each: run(each), 1, warm_up=rows == 2 or method == "fbp") for each in (False, True)]
+            times = [
+                best_time(lambda each=each: run(each), 1, warm_up=rows == 2 or method == "fbp")
+                for each in (False, True)
+            ]
             row(" x ".join(map(str, scan.projections.shape)), method, *times, page.stat().st_size / 1e6)
 
 

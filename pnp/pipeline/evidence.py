@@ -143,7 +143,7 @@ def _solved(job: Job, A: Operator, values: torch.Tensor, weights: torch.Tensor) 
 
 
 def _among(slices: range, padded: range) -> range:
-    return range(slices.start - padded.start, slices.stop - padded.start)
+    return range(len(padded))[within(slices, padded)]
 
 
 def _middle_lines(shape: tuple[int, ...]) -> list[tuple[slice, slice]]:
@@ -153,9 +153,6 @@ def _middle_lines(shape: tuple[int, ...]) -> list[tuple[slice, slice]]:
 
 def _sides(volume: Any) -> dict[str, Floats]:
     """Slice by slice, since the volume may be on disk."""
-    lines = [[image[area].flatten() for area in _middle_lines(volume.shape)] for image in _each(volume)]
+    images = (volume[index] for index in range(volume.shape[0]))
+    lines = [[image[area].flatten() for area in _middle_lines(volume.shape)] for image in images]
     return dict(zip(("xz", "yz"), map(np.stack, zip(*lines, strict=True)), strict=True))
-
-
-def _each(volume: Any) -> Any:
-    return (volume[index] for index in range(volume.shape[0]))
